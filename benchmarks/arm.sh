@@ -45,5 +45,5 @@ fi
 
 cd "$repository"
 rm -rf "$work/runs"
-"$python" -m tests.engine.elsewhere record "$work/runs"
-arm -m tests.engine.elsewhere verify "$work/runs"
+"$python" -m tests.engine.network.elsewhere record "$work/runs"
+arm -m tests.engine.network.elsewhere verify "$work/runs"

@@ -20,7 +20,7 @@ MOST_SECONDS, MOST_MEGABYTES = 10, 1000
 
 
 def make_cases(directory):
-    from tests.support import record
+    from tests.runs import record
     from tests.verifier.forger import Forger
     from tests.verifier.hostile import CASES
 

@@ -20,9 +20,9 @@ import torch
 import torch.nn.functional as F
 
 from poul import Run
+from poul.capture.models import build_model
 from poul.data import Options, read
-from poul.engine.machine import use_one_thread
-from poul.trainer.models import build_model
+from poul.engine.network.machine import use_one_thread
 from verifier import verify
 
 BATCH, RATE = 64, 1e-3

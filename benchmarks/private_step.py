@@ -9,11 +9,11 @@ import time
 
 import numpy as np
 
-from poul.engine.learner import Learner
-from poul.engine.machine import one_thread
+from poul.capture import capture
+from poul.capture.models import build_model
+from poul.engine.context import controlled
+from poul.engine.network.learner import NetworkLearner
 from poul.protocol.layout import Field, Layout
-from poul.trainer.capture import capture
-from poul.trainer.models import build_model
 from poul.trainer.settings import make_plan
 
 KEY, TURNS = bytes(32), 9
@@ -38,7 +38,8 @@ def main():
                 {"x": random.normal(size=(size, 1, 28, 28)), "y": random.integers(0, 10, size)}
             )
             learners = [
-                Learner(program, make_plan({"batch_size": size} | dp)) for dp in ({}, {"dp_noise": 1.0})
+                NetworkLearner(program, make_plan({"batch_size": size} | dp))
+                for dp in ({}, {"dp_noise": 1.0})
             ]
             for learner in learners:
                 learner.initialise(KEY, 0)
@@ -51,5 +52,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with one_thread():
+    with controlled():
         main()

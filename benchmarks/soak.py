@@ -22,9 +22,9 @@ import poul
 import poul.data
 import verifier
 from poul.cli import main as poul_main
-from poul.protocol.documents import read_receipt
-from poul.protocol.log import read_log
-from poul.protocol.receipt import open_receipt
+from poul.protocol.files.receipt import open_receipt
+from poul.protocol.log.frames import read_log
+from poul.support.documents import read_receipt
 
 PLAN = "--shards 3 --slices 3 --epochs 6 --batch-size 16 --segment 5 --seed 1"
 COMMANDS = {

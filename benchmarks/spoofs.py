@@ -18,12 +18,12 @@ from torch import nn
 
 from poul import Run
 from poul.data import digits, from_arrays
-from poul.engine.machine import use_one_thread
+from poul.engine.network.machine import use_one_thread
 from poul.lab.spoofs.catalogue import ATTACKS
 from poul.lab.spoofs.judging import audit, first_failure, largest_updates, steps_in, surprises
 from poul.lab.spoofs.spoofing import spoof
 from verifier import verify
-from verifier.selection import chance
+from verifier.core.selection import chance
 
 PLAN = {"shards": 5, "slices": 5, "epochs": 30, "batch_size": 32, "segment": 10, "seed": 1}
 PLANS = {None: {}, "native": {"arithmetic": "native"}, "privacy": {"dp_noise": 1.0, "epochs": 5}}

@@ -19,14 +19,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from poul.capture import capture
+from poul.capture.models import build_model
 from poul.data import Options, read
-from poul.engine.learner import Learner
-from poul.engine.machine import use_one_thread
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.machine import use_one_thread
+from poul.protocol.files.tensors import dump_tensors, tensors_digest
 from poul.protocol.layout import Field, Layout
 from poul.protocol.plan import NATIVE, PORTABLE, Group, Plan
-from poul.protocol.tensors import dump_tensors, tensors_digest
-from poul.trainer.capture import capture
-from poul.trainer.models import build_model
 
 BATCH, SEGMENT, RECORDS, KEY = 64, 100, 6400, bytes(32)
 CASES = {
@@ -102,7 +102,7 @@ def measure(case, layout, rows, seconds):
     layout, rows = as_tokens(layout, rows) if name == "transformer" else (layout, rows)
     model = Transformer() if name == "transformer" else build_model(name, layout)
     program, _ = capture(model, layout, make_plan(PORTABLE, optimizer))
-    learners = {side: Learner(program, make_plan(side, optimizer)) for side in (NATIVE, PORTABLE)}
+    learners = {side: NetworkLearner(program, make_plan(side, optimizer)) for side in (NATIVE, PORTABLE)}
     for learner in learners.values():
         learner.initialise(KEY, 0)
         learner.fit(lambda: [rows])

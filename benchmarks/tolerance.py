@@ -17,13 +17,13 @@ import msgspec
 import numpy as np
 from step_cost import BATCH, KEY, fashion, make_plan
 
-from poul.engine.compare import residual
-from poul.engine.learner import Learner
-from poul.engine.machine import describe, use_one_thread
-from poul.engine.rates import rate
+from poul.capture import capture
+from poul.capture.models import build_model
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.machine import describe, use_one_thread
+from poul.engine.network.rates import rate
+from poul.engine.network.residual import residual
 from poul.protocol.plan import NATIVE
-from poul.trainer.capture import capture
-from poul.trainer.models import build_model
 
 OTHER_KERNELS = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"}
 TOLERANCES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
@@ -36,7 +36,7 @@ auditor = None  # in the other process
 def start_auditor(program):
     global auditor
     use_one_thread()
-    auditor = Learner(program, PLAN)
+    auditor = NetworkLearner(program, PLAN)
 
 
 def stepped(learner, start, rows, step):
@@ -61,7 +61,7 @@ def forged_batch(rows, index, layout):
 
 
 def measure(program, everything, shards, other):
-    trainer, honest, forged = Learner(program, PLAN), [], []
+    trainer, honest, forged = NetworkLearner(program, PLAN), [], []
     for shard in range(shards):
         generator = np.random.default_rng(shard)
         rows = generator.permutation(everything)[:SHARD_RECORDS]

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from poul.protocol.errors import InputError, PoulError
 
 if TYPE_CHECKING:
-    from poul.hooks.departure import Departure
-    from poul.hooks.released import ReleasedModel, load
-    from poul.hooks.stage import Stage
+    from poul.hooks.loop.departure import Departure
+    from poul.hooks.loop.stage import Stage
     from poul.run import Run
+    from poul.serving.released import ReleasedModel, load
     from poul.trainer.augment import RandomCrop, RandomFlip
-    from poul.trainer.export import Exported
-    from poul.trainer.status import Status
-    from poul.trainer.training import Outcome
+    from poul.trainer.operations.export import Exported
+    from poul.trainer.operations.status import Status
+    from poul.trainer.train.coordinator import Outcome
 
 __all__ = [
     "Departure",
@@ -32,16 +32,16 @@ __all__ = [
 
 # Loaded on first use: the verifier imports this package, and must not get the trainer with it.
 _HOMES = {
-    "Departure": "hooks.departure",
-    "Exported": "trainer.export",
-    "Outcome": "trainer.training",
+    "Departure": "hooks.loop.departure",
+    "Exported": "trainer.operations.export",
+    "Outcome": "trainer.train.coordinator",
     "RandomCrop": "trainer.augment",
     "RandomFlip": "trainer.augment",
-    "ReleasedModel": "hooks.released",
+    "ReleasedModel": "serving.released",
     "Run": "run",
-    "Stage": "hooks.stage",
-    "Status": "trainer.status",
-    "load": "hooks.released",
+    "Stage": "hooks.loop.stage",
+    "Status": "trainer.operations.status",
+    "load": "serving.released",
 }
 
 

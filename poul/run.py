@@ -8,28 +8,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from poul.data import Schema
-from poul.protocol.entries import Nonce
+from poul.data.records import PerItem
 from poul.protocol.errors import InputError
-from poul.protocol.keys import Passphrase, load_private_key
 from poul.protocol.layout import Task
-from poul.protocol.signing import SigningKey
-from poul.trainer import adding, proposing, requests, restoring, sealing
+from poul.protocol.log.entries import Nonce
+from poul.protocol.log.signing import SigningKey
+from poul.support.keys import Passphrase, load_private_key
 from poul.trainer.entropy import Entropy
-from poul.trainer.export import Exported, export
-from poul.trainer.intake import Forgotten
-from poul.trainer.ledger import Ledger
-from poul.trainer.proposing import Base, ClassWeights, Data, Labels, PerItem
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.journal.writer import Access, Writer, require_run, writing
+from poul.trainer.operations import add, forget, proposal, restore, seal
+from poul.trainer.operations.export import Exported, export
+from poul.trainer.operations.proposal import Base, ClassWeights, Data, Labels
+from poul.trainer.operations.status import Status, status
 from poul.trainer.settings import Settings
-from poul.trainer.state import Paths
-from poul.trainer.status import Status, status
-from poul.trainer.training import Compute, Outcome, outcome, serve, total_steps, working
-from poul.trainer.writer import Access, Writer, require_run, writing
+from poul.trainer.store.intake import Forgotten
+from poul.trainer.store.state import Paths
+from poul.trainer.train.coordinator import Compute, Outcome, outcome, serve, total_steps, working
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
     from torch.optim import Optimizer
 
-    from poul.hooks.stage import Stage
+    from poul.hooks.loop.stage import Stage
 
 Location = str | PathLike[str]
 Names = Iterable[str | int] | str | int
@@ -74,15 +75,15 @@ class Run:
         The module's present weights are not used, except those of a `base`. docs/library.md has the rest.
         """
         run = cls(Access(Path(path), _optional_path(key), passphrase))
-        sealing.require_free(run.path)
-        plan = proposing.plan_for(settings, optimizer, model)
-        records = proposing.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
-        sealing.require_enough(records.count, plan)
-        program, pinned = proposing.capture_program(
+        seal.require_free(run.path)
+        plan = proposal.plan_for(settings, optimizer, model)
+        records = proposal.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
+        seal.require_enough(records.count, plan)
+        program, pinned = proposal.capture_program(
             model, records, plan, class_weights, loss=loss, base=base, init=init, optimizer=optimizer
         )
         earlier = _optional_path(supersedes)
-        proposal = sealing.Proposal(
+        proposed = seal.Proposal(
             records,
             plan,
             program,
@@ -94,8 +95,8 @@ class Run:
             settings.get("capacity"),
             "vote_weights" in settings,
         )
-        fresh = [] if isinstance(model, str) or base is not None else [proposing.FRESH_WEIGHTS]
-        run.warnings = [*records.warnings, *fresh, *sealing.seal(run._access, proposal)]
+        fresh = [] if isinstance(model, str) or base is not None else [proposal.FRESH_WEIGHTS]
+        run.warnings = [*records.warnings, *fresh, *seal.seal(run._access, proposed)]
         with writing(run._access):
             return run
 
@@ -120,7 +121,7 @@ class Run:
 
         A loop that leaves the plan gets a `Departure`. The run is locked until the generator is closed.
         """
-        from poul.hooks.loop import stages
+        from poul.hooks.loop.owed import stages
 
         return stages(self._ready(nonce), device)
 
@@ -141,10 +142,10 @@ class Run:
 
         With `dry_run`, the outcome's `matched` and `owed_steps` say what it would take.
         """
-        date = requests.received_date(received)
+        date = forget.received_date(received)
         with working(self._access, compute, Path(receipts)) as writer:
             writer.ledger.require_seed()
-            matches = requests.Matches(writer.ledger, _names(ids), _names(owners))
+            matches = forget.Matches(writer.ledger, _names(ids), _names(owners))
             if not ignore_unknown:
                 matches.refuse_unknown()
             warnings = matches.warnings()
@@ -153,7 +154,7 @@ class Run:
                 planned = outcome(writer, warnings=warnings)
                 return dataclasses.replace(planned, matched=matches.listed(), owed_steps=owed)
             matched = matches.listed()
-            requests.log_requests(writer, matches, date, ticket, Path(receipts))
+            forget.log_requests(writer, matches, date, ticket, Path(receipts))
             results = [] if defer else serve(writer, **compute)
             return dataclasses.replace(outcome(writer, results, warnings), matched=matched)
 
@@ -168,19 +169,19 @@ class Run:
         **compute: Unpack[Compute],
     ) -> Outcome:
         """Append the records as a further slice, and train it. Pending requests are served first."""
-        records = proposing.further_records(data, Labels(ids, owners), self.schema)
+        records = proposal.further_records(data, Labels(ids, owners), self.schema)
         with working(self._access, compute) as writer:
             writer.ledger.require_seed()
             results = serve(writer, **compute) if writer.state.pending else []
-            warnings = [*records.warnings, *adding.add_roster(writer, records, _policy(forgotten))]
+            warnings = [*records.warnings, *add.add_roster(writer, records, _policy(forgotten))]
             results += [] if defer else serve(writer, **compute)
             return outcome(writer, results, warnings)
 
     def restore(self, log: Location, **compute: Unpack[Compute]) -> Outcome:
         """Bring this restored backup up to the newest `log`: erase who has left since, and retrain."""
         with working(self._access, compute) as writer:
-            restoring.adopt_log(writer, Path(log))
-            warnings = restoring.withdraw_lost_records(writer)
+            restore.adopt_log(writer, Path(log))
+            warnings = restore.withdraw_lost_records(writer)
             return outcome(writer, serve(writer, **compute), warnings)
 
     def rotate(self, key: Location | None = None, *, passphrase: Passphrase = None) -> Status:

@@ -13,8 +13,8 @@ def _work_in_a_scratch_directory(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def recorded(tmp_path_factory):
-    """A trained run of `support.people()` under `support.SMALL_PLAN`. Never change it."""
-    from tests.support import record
+    """A trained run of `runs.people()` under `runs.SMALL_PLAN`. Never change it."""
+    from tests.runs import record
 
     return record(tmp_path_factory.mktemp("recorded") / "run", seed=1).path
 
@@ -25,3 +25,18 @@ def run(recorded, tmp_path):
     import poul
 
     return poul.Run.open(shutil.copytree(recorded, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def scene(tmp_path_factory):
+    """Shared: a test that changes it takes `own_scene`."""
+    from tests.scene import stage_scene
+
+    return stage_scene(tmp_path_factory.mktemp("scene"))
+
+
+@pytest.fixture
+def own_scene(scene, tmp_path):
+    from tests.scene import Scene
+
+    return Scene(shutil.copytree(scene.home, tmp_path / "scene"))

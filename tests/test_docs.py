@@ -8,8 +8,8 @@ import pytest
 
 from poul.cli import COMMANDS
 from poul.trainer.settings import Settings
+from tests.places import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-from poul.protocol.entries import FORMAT
-from tests.support import cli
+from poul.protocol.log.entries import FORMAT
+from tests.places import ROOT
+from tests.runs import cli
 
-FORMATS = [Path(__file__).parents[1] / "fixtures" / f"format-{number}" for number in range(1, FORMAT + 1)]
+FORMATS = [ROOT / "fixtures" / f"format-{number}" for number in range(1, FORMAT + 1)]
 FORGERIES = [forged for frozen in FORMATS for forged in sorted(frozen.glob("forged/*"))]
 
 

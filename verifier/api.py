@@ -3,19 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from poul.protocol.challenge import read_challenge
-from poul.protocol.documents import read_head
 from poul.protocol.errors import InputError
-from poul.protocol.executor import Progress
-from poul.protocol.keys import load_public_key
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.signing import Head
-from verifier.base import is_digest
-from verifier.bundle import open_bundle
-from verifier.checks import Verification
-from verifier.conclusion import conclude
-from verifier.options import Absent, Options, genuine_receipt, parse_steps
+from poul.protocol.log.signing import Head
+from poul.support.documents import read_challenge, read_head
+from poul.support.keys import load_public_key
+from poul.support.tasks import Progress
+from verifier.core.opened.base import is_digest
+from verifier.core.options import Absent, Options, genuine_receipt, parse_steps
+from verifier.core.verification import Verification
+from verifier.reporting.conclusion import conclude
 from verifier.result import Result
+from verifier.sources.bundle import open_bundle
 
 
 def verify(

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from poul import Run
 from poul.data import Records, from_arrays
 from poul.data.metrics import evaluate
-from poul.engine.ensemble import Ensemble
-from poul.protocol.model import read_model
-from poul.trainer.planning import Footprint, cost, uniform_places
-from poul.trainer.risk import Owners, place
+from poul.engine.model import read_model
+from poul.engine.network.ensemble import Ensemble
+from poul.planning.estimates import Footprint, cost, uniform_places
+from poul.trainer.operations.risk import Owners, place
 from poul.trainer.settings import make_plan
 from scale_parts.common import Figures, fashion
 
@@ -69,6 +69,6 @@ def _accuracy(path: Path, data: Records, test: Records) -> dict[str, float]:
     figures: dict[str, float] = {"smallest": min(model.sizes.values()), "largest": max(model.sizes.values())}
     for votes in ("equal", "size"):
         plan = msgspec.structs.replace(model.plan, vote_weights=votes)
-        ensemble = Ensemble(model.program, plan, model.shards, model.sizes)
+        ensemble = Ensemble(model.recipe.program, plan, model.shards, model.sizes)
         figures[f"accuracy_{votes}"] = evaluate(test, ensemble.predict)["accuracy"]
     return figures

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from poul import Run
-from poul.trainer.recorder import ShardWork
-from poul.trainer.training import shard_tasks
-from poul.trainer.writer import Access, writing
+from poul.trainer.journal.writer import Access, writing
+from poul.trainer.train.coordinator import shard_tasks
+from poul.trainer.train.stages import ShardWork
 from scale_parts.common import Figures, fashion
 
 EPOCHS = 20

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,18 +13,16 @@ import click
 from poul.cli.output import printable
 from poul.protocol.errors import PoulError
 
-SHARED = {
-    "output",
-    "studies",
-    "passphrase",
-    "data_options",
-    "plan_options",
-    "run_options",
-    "study_options",
-    "progress",
-    "released",
+# Each command, and the package that holds its module.
+COMMANDS = {
+    name: package
+    for package, names in {
+        "engineer": "inspect plan record forget add status restore rotate export keygen predict evaluate",
+        "auditor": "verify show head challenge certificate receipt selftest",
+        "research": "demo spoof study probe",
+    }.items()
+    for name in names.split()
 }
-COMMANDS = [module.name for module in pkgutil.iter_modules(__path__) if module.name not in SHARED]
 
 USAGE_ERROR = 2
 INTERNAL_ERROR = 4
@@ -58,12 +55,12 @@ def _exit_codes() -> Iterator[None]:
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS
+        return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"poul.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"poul.cli.{COMMANDS[cmd_name]}.{cmd_name}").command
         return command
 
     def make_context(self, *args: Any, **kwargs: Any) -> click.Context:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from poul.protocol.executor import Progress
+from poul.support.tasks import Progress
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poul.cli.output import emit, existing_file, warn
-from poul.trainer.wording import counted
+from poul.support.wording import counted
 
 if TYPE_CHECKING:
-    from poul.trainer.intake import Forgotten
-    from poul.trainer.training import Outcome
+    from poul.trainer.store.intake import Forgotten
+    from poul.trainer.train.coordinator import Outcome
 
 Command = Callable[..., Any]
 

@@ -1,13 +1,13 @@
 """Users' files as records. docs/data.md describes every format."""
 
-from poul.data.arrays import from_arrays
+from poul.data.arrays.records import from_arrays
 from poul.data.ids import normalise_id
 from poul.data.lists import read_ids
 from poul.data.options import Options
 from poul.data.reading import read, read_as
 from poul.data.records import Chunk, Records
 from poul.data.sample import DIGITS_CREDIT, digits
-from poul.data.schema import Column, Schema
+from poul.protocol.schema import Column, Schema
 
 __all__ = [
     "DIGITS_CREDIT",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poul.data.records import ContentDigest, Records
-from poul.data.schema import TARGET, Schema
+from poul.protocol.schema import TARGET, Schema
 
 
 def describe(records: Records) -> dict[str, Any]:

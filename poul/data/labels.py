@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from poul.data.cells import keyword, parse_number
-from poul.data.kinds import lookalikes
-from poul.data.schema import MAX_CLASSES, MAX_NAME
+from poul.data.tables.cells import keyword, parse_number
+from poul.data.tables.kinds import lookalikes
 from poul.data.words import listed, shown
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Task
+from poul.protocol.schema import MAX_CLASSES, MAX_NAME
 
 FEW_CLASSES = 20  # whole numbers with more distinct values than this may be amounts
 TRUTH = {"0": 0, "false": 0, "no": 0, "n": 0, "f": 0, "1": 1, "true": 1, "yes": 1, "y": 1, "t": 1}

@@ -4,9 +4,9 @@ import re
 from os import PathLike
 from pathlib import Path
 
-from poul.data.grid import Grid, Row, open_grid
 from poul.data.options import Options
-from poul.data.table import Table
+from poul.data.tables.grid import Grid, Row, open_grid
+from poul.data.tables.table import Table
 from poul.data.words import clean, fold, listed, shown
 from poul.protocol.errors import InputError
 

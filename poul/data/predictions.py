@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TextIO
 
 from poul.data.metrics import THRESHOLD, Predict
 from poul.data.records import Records
-from poul.protocol.documents import check_target
 from poul.protocol.errors import InputError
+from poul.support.documents import check_target
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")

@@ -3,14 +3,14 @@
 from os import PathLike
 from pathlib import Path
 
-from poul.data.array_files import is_array_file
-from poul.data.array_sets import read_arrays, read_arrays_as
-from poul.data.images import read_images, read_images_as
+from poul.data.arrays.files import is_array_file
+from poul.data.arrays.images import read_images, read_images_as
+from poul.data.arrays.sets import read_arrays, read_arrays_as
 from poul.data.options import IdRule, Options
 from poul.data.records import Records
-from poul.data.schema import Schema
-from poul.data.tabular import read_table, read_table_as
+from poul.data.tables.tabular import read_table, read_table_as
 from poul.protocol.errors import InputError
+from poul.protocol.schema import Schema
 
 
 def read(path: str | PathLike[str], options: Options | None = None, *, labelled: bool = True) -> Records:

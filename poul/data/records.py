@@ -1,19 +1,23 @@
 """Records, handed out a chunk at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.data.schema import Schema
 from poul.data.words import fold
 from poul.protocol import wire
 from poul.protocol.hashing import Bytes, hasher, raw, tagged
 from poul.protocol.layout import Layout
+from poul.protocol.schema import Schema
 
 CHUNK_BYTES = 2**22
 CHUNK_RECORDS = 2**14
+
+# A value for each item of a data set, or the key under which dict items hold theirs.
+PerItem = Iterable[Any] | str | None
 
 
 @dataclass(frozen=True)

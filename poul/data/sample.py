@@ -5,10 +5,10 @@ from importlib.resources import files
 
 import numpy as np
 
-from poul.data.array_sets import input_field
-from poul.data.arrays import from_arrays
+from poul.data.arrays.records import from_arrays
+from poul.data.arrays.sets import input_field
 from poul.data.records import Records
-from poul.data.schema import FORMAT, INPUT, TARGET, Schema, build_layout
+from poul.protocol.schema import FORMAT, INPUT, TARGET, Schema, build_layout
 
 DIGITS_CREDIT = (
     "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (1998), "

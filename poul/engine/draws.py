@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.rates import cos_pi
+from poul.engine.network.program.program import Tensor
+from poul.engine.network.rates import cos_pi
 from poul.protocol.errors import Invalid, Missing
+from poul.protocol.files.tensors import tensor_digest
 from poul.protocol.hashing import Bytes, stream
-from poul.protocol.program import Tensor
-from poul.protocol.tensors import tensor_digest
 
 Reals = NDArray[np.float64]
 # Gives so many bytes for the random operator with that address.

@@ -1,193 +1,144 @@
-"""One shard's training state, and the step that advances it. Trainer and verifier both run this."""
+"""The seam between poul and a kind of model.
+
+The log, the recorder and the verifier know only what this file declares: a learner has a first state,
+advances it by a step over a stage's members, names its tensors, and predicts. `tables.LEARNERS` lists them.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Generic, Protocol, Self, TypeVar
 
-import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from poul.engine import draws
-from poul.engine.interpreter import accumulate, failures_explained
-from poul.engine.kernel import OutOfRange, largest_magnitude
-from poul.engine.machine import open_device
-from poul.engine.network import Base, Batch, Network, as_feeds, batch_size, frozen_tensors, restore, snapshot
-from poul.engine.optimizer import STEP_COUNT, Optimizer
-from poul.engine.portable.exact import numpy_like_torch
-from poul.engine.private import PrivateGradient
-from poul.engine.private_scaling import fit_privately
-from poul.protocol.errors import Invalid
+from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Layout
+from poul.protocol.limits import Limits
+from poul.protocol.log.machine import Machine
 from poul.protocol.plan import Plan
-from poul.protocol.program import LOSS, Program
-from poul.protocol.tensors import Tensors
+from poul.protocol.schedule import Schedule
 
+Base = Mapping[bytes, NDArray[Any]]  # pretrained tensors, by digest
 NO_BASE: Base = MappingProxyType({})
 
-
-def mean_loss(losses: Sequence[float]) -> float:
-    """A step's loss from those of its micro-batches: summed in order in float64, then rounded to float32."""
-    total = 0.0
-    for loss in losses:  # the built-in `sum` rounds differently from Python 3.12 on
-        total += loss
-    return float(np.float32(total / len(losses)))
+CHUNK_BYTES = 1 << 22
 
 
-class Learner:
-    """`step` is `prepare`, `backward` and `update`. `forward` and `loss` serve a loop that calls autograd."""
+class Learner(ABC):
+    """One shard's training state. What a step does may depend on nothing but that state and its `Steps`."""
 
-    def __init__(self, program: Program, plan: Plan, *, base: Base = NO_BASE, device: str = "cpu") -> None:
-        self.program, self.plan, self._base = program, plan, base
-        place = open_device(device)
-        with failures_explained(), torch.inference_mode(False):
-            self._optimizer = Optimizer(program, plan, place)
-            self.parameters = self._optimizer.parameters
-            self.network = Network(
-                program, plan, place, self.parameters | frozen_tensors(program, base, place)
-            )
-            self._live = self.network.live | self._optimizer.live
-            self._buffers = [self.network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
-            self._settled = [buffer.clone() for buffer in self._buffers]
-        self.private = PrivateGradient(self.network, plan.privacy, plan.batch_size) if plan.privacy else None
-        self.skipped_because = ""
+    skipped_because = ""  # why the latest skipped step was skipped
 
+    @abstractmethod
     def initialise(self, seed: bytes, shard: int) -> None:
-        for tensor in self._optimizer.live.values():
-            tensor.zero_()
-        for declared in self.program.tensors:
-            if declared.kind != "frozen":
-                values = draws.initial(declared, seed, shard, self._base.get)
-                self.network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
-        self.network.scaling.reset()
-        self._state_changed()
+        """Take the shard's first state, which owes nothing to any record."""
 
-    def fit(self, chunks: Callable[[], Iterable[Bytes]], key: bytes | None = None) -> None:
-        """A private plan draws the fit's noise from `key`."""
-        if self.plan.privacy is None:
-            return self.network.scaling.fit(chunks)
-        if key is None:
-            raise ValueError("a private plan's fit needs the stage's secret key")
-        return fit_privately(self.network.scaling, chunks, self.plan.privacy, key)
-
+    @abstractmethod
     def state(self) -> dict[str, NDArray[Any]]:
-        return snapshot(self._live)
+        """A copy of the state: a checkpoint. Names that begin with `optimizer/` stay out of the model."""
 
+    @abstractmethod
     def load(self, state: Tensors) -> None:
-        steps = state.get(STEP_COUNT)
-        if steps is not None and steps.shape == () and not 0 <= steps <= 2**62:
-            raise Invalid("the state's count of steps is out of range")
-        restore(self._live, state)
-        self._state_changed()
+        """Take an untrusted checkpoint, or raise `Invalid` if no training could give it."""
 
-    def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
-        """Train on one batch. Returns its loss, or NaN if the step was skipped and the state is unchanged."""
-        if self.private:
-            with numpy_like_torch():
-                losses, gradients = self.private(rows, key, step)
-            return self.update(gradients, rate, mean_loss(losses or [0.0]))
-        try:
-            loss, gradients = self._differentiate(rows, key, step)
-        except OutOfRange as error:
-            return self._skip(str(error))
-        return self.update(gradients, rate, loss)
+    @abstractmethod
+    def advance(self, steps: "Steps[Any]", step: int) -> float:
+        """Take that step of the stage. Returns its loss, or NaN if it was skipped."""
 
-    def gradient(self, rows: Bytes, key: bytes, step: int) -> dict[str, NDArray[Any]]:
-        """Each parameter's gradient before clipping. The state stays as it is."""
-        try:
-            _, found = self._differentiate(rows, key, step)
-        finally:
-            self.discard()
-        return snapshot(
-            {n: found[n] if n in found else torch.zeros_like(p) for n, p in self.parameters.items()}
-        )
 
-    def prepare(self, rows: Bytes) -> dict[str, Tensor]:
-        return self.network.prepare(self.program.layout.split(rows))
+AnyLearner = TypeVar("AnyLearner", bound=Learner, covariant=True)
 
-    def forward(self, batch: Batch, key: bytes, step: int, part: int = 0) -> dict[str, Tensor]:
-        """The outputs in training mode, for micro-batch `part`. This moves batch norm's statistics."""
-        training, _ = self.network.step_routines(batch_size(batch))
-        return training(as_feeds(batch), draws.step_source(key, step, part, "training"))
 
-    def loss(self, outputs: Batch, batch: Batch, key: bytes, step: int, part: int = 0) -> Tensor:
-        _, loss = self.network.step_routines(batch_size(batch))
-        feeds = as_feeds(batch) | as_feeds(outputs, "output")
-        return loss(feeds, draws.step_source(key, step, part, "loss"))[LOSS]
+@dataclass(frozen=True)
+class Steps(Generic[AnyLearner]):
+    """A stage's steps, as the trainer takes them and the verifier replays them.
 
-    def backward(
-        self, batch: Batch, key: bytes, step: int, part: int = 0, weight: float = 1.0
-    ) -> tuple[float, dict[str, Tensor]]:
-        """The loss, and the gradients of `weight` times it for the parameters that it reaches."""
-        with failures_explained():
-            seed = torch.full((), weight, dtype=torch.float32, device=self.network.device)
-            if self.network.portable:
-                return self._portable_backward(batch, key, step, part, seed)
-            with torch.enable_grad():
-                loss = self.loss(self.forward(batch, key, step, part), batch, key, step, part)
-            if not loss.requires_grad:
-                return loss.item(), {}
-            found = torch.autograd.grad(loss, list(self.parameters.values()), seed, allow_unused=True)
-            return loss.item(), {n: g for n, g in zip(self.parameters, found, strict=True) if g is not None}
+    `rows[i]` is the record of `schedule.members[i]`. A step reads only the rows of its batch, with one
+    exception: `fits` marks a shard's first stage, whose step 0 may first fit something to all its members.
+    """
 
-    def update(self, gradients: Mapping[str, Tensor | None], rate: float, loss: float) -> float:
-        """End a step: clip, and move the weights. Returns `loss`, or NaN if the step had to be skipped."""
-        if not math.isfinite(loss):
-            return self._skip("the loss was not finite")
-        if not all(math.isfinite(largest_magnitude(buffer)) for buffer in self._buffers):
-            return self._skip("batch norm's statistics were not finite")
-        with failures_explained(), torch.no_grad():
-            if not self._optimizer.update(gradients, rate):
-                return self._skip("the gradient or the update was not finite")
-        self._settle()
-        return loss + 0.0
+    learner: AnyLearner
+    schedule: Schedule
+    rows: Bytes
+    fits: bool
 
-    def discard(self) -> None:
-        """Undo what forward passes since the last update did to the buffers."""
-        for buffer, settled in zip(self._buffers, self._settled, strict=True):
-            buffer.copy_(settled)
+    def take(self, step: int) -> float:
+        return self.learner.advance(self, step)
 
-    def _differentiate(self, rows: Bytes, key: bytes, step: int) -> tuple[float, dict[str, Tensor]]:
-        parts = self.plan.micro_batches
-        size = len(rows) // parts
-        losses: list[float] = []
-        sums: dict[str, Tensor] = {}
-        for part in range(parts):
-            batch = self.prepare(rows[part * size : (part + 1) * size])
-            loss, gradients = self.backward(batch, key, step, part, 1.0 / parts)
-            losses.append(loss)
-            for name, gradient in gradients.items():
-                accumulate(sums, name, gradient)
-        return mean_loss(losses), sums
+    def batch(self, step: int) -> Bytes:
+        return self.rows[self.schedule.batch(step)]
 
-    def _portable_backward(
-        self, batch: Batch, key: bytes, step: int, part: int, seed: Tensor
-    ) -> tuple[float, dict[str, Tensor]]:
-        training, loss = self.network.step_routines(batch_size(batch))
-        feeds = as_feeds(batch)
-        with torch.inference_mode(), numpy_like_torch():
-            outputs, to_weights = training.trace(feeds, draws.step_source(key, step, part, "training"))
-            feeds |= as_feeds(outputs, "output")
-            results, to_outputs = loss.trace(feeds, draws.step_source(key, step, part, "loss"))
-            direct = to_outputs({LOSS: seed})
-            through = to_weights({name: g for (op, name), g in direct.items() if op == "output"})
-            gradients: dict[str, Tensor] = {}
-            for (op, name), gradient in (*direct.items(), *through.items()):
-                if op == "tensor":
-                    accumulate(gradients, name, gradient)
-        return results[LOSS].item(), gradients
+    def chunks(self) -> Iterator[Bytes]:
+        """All of the stage's members, a few megabytes at a time."""
+        members = self.rows[: len(self.schedule.members)]
+        size = max(1, CHUNK_BYTES // members.shape[1])
+        return (members[start : start + size] for start in range(0, len(members), size))
 
-    def _skip(self, reason: str) -> float:
-        self.discard()
-        self.skipped_because = reason
-        return math.nan
 
-    def _settle(self) -> None:
-        for buffer, settled in zip(self._buffers, self._settled, strict=True):
-            settled.copy_(buffer)
+class Predictor(Protocol):
+    def predict(self, rows: Bytes) -> NDArray[Any]:
+        """The shards' joint answer for each record: probabilities, or a regression's values."""
 
-    def _state_changed(self) -> None:
-        self._optimizer.state_changed()
-        self._settle()
+    def per_shard(self, rows: Bytes) -> NDArray[Any]:
+        """Each shard's own answers, by shard in ascending order, then by record."""
+
+
+class Recipe(ABC):
+    """A sealed program and its plan, checked. Workers receive it, so it holds plain data only."""
+
+    plan: Plan
+    layout: Layout
+    base_digests: frozenset[bytes] = frozenset()  # of the pretrained tensors that it builds on
+    fits_each_stage = False  # step 0 of every stage reads all its members, not only that of a shard's first
+    constant_count: int = 0  # numbers that the trainer wrote into the program
+
+    @classmethod
+    @abstractmethod
+    def check_plan(cls, plan: Plan) -> None:
+        """Raises `Unsupported` for a name that the learner's tables lack."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, program: bytes, plan: Plan, limits: Limits) -> Self:
+        """From untrusted bytes. What this returns can be trained within the limits."""
+
+    @property
+    @abstractmethod
+    def state_bytes(self) -> int:
+        """More than the file of a checkpoint, or of the base, can take."""
+
+    @abstractmethod
+    def context(self) -> AbstractContextManager[None]:
+        """Everything that a learner or a predictor computes must be computed inside this."""
+
+    @abstractmethod
+    def learner(self, base: Base = NO_BASE, device: str = "cpu") -> Learner: ...
+
+    @abstractmethod
+    def predictor(
+        self, shards: Mapping[int, Tensors], sizes: Mapping[int, int], base: Base, device: str
+    ) -> Predictor: ...
+
+    @abstractmethod
+    def passes_selftest(self, device: str) -> bool:
+        """Whether this machine computes the specified bits. One that does not may accuse nobody."""
+
+    def machine(self, device: str) -> Machine | None:
+        """This machine's description, if the bits depend on it. Ask inside `context`."""
+        return None
+
+    def residual(self, start: Tensors, replayed: Tensors, claimed: Tensors) -> float:
+        """How far a claimed state lies from the replayed one, as a share of the update from `start`."""
+        return math.inf
+
+    def first_weights(self, seed: bytes, shard: int, base: Base) -> Tensors:
+        """As much of the shard's first state as `update_size` reads."""
+        return {}
+
+    def update_size(self, before: Tensors, after: Tensors) -> float:
+        """A sample of segments always includes those for which this is largest."""
+        return 0.0

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from poul.hooks.loop import Loop
-from poul.hooks.stage import Stage
+from poul.capture.agreement import eagerly
+from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.hooks.loop.owed import Loop
+from poul.hooks.loop.stage import Stage
 from poul.protocol.errors import InputError
 from poul.run import Run
-from poul.trainer.capture.agreement import eagerly
-from poul.trainer.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
 
 AGREEMENT = 1e-2  # of the largest output; a deep model's portable and native results are far closer
 KEPT_COPIES = (

@@ -9,13 +9,13 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer, cal
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.optim import Optimizer
 
+from poul.capture.optimizers import differences
 from poul.hooks.adopted import KEPT_COPIES, adopting, refuse, replaced
-from poul.hooks.groups import differences
-from poul.hooks.loop import Loop
+from poul.hooks.loop.owed import Loop
 from poul.protocol.errors import InputError
 from poul.protocol.plan import Plan
 from poul.run import Run
-from poul.trainer.training import Outcome
+from poul.trainer.train.coordinator import Outcome
 
 __all__ = ["fit"]
 

@@ -11,14 +11,14 @@ from torch import nn
 from torch.optim import Optimizer
 from transformers import TrainerCallback, TrainingArguments
 
+from poul.capture.optimizers import differences
 from poul.hooks.adopted import KEPT_COPIES, Adopted, adopting, refuse, replaced
-from poul.hooks.groups import differences
-from poul.hooks.loop import Loop
-from poul.hooks.mirror import same
-from poul.hooks.optimizer import PlannedOptimizer
+from poul.hooks.loop.mirror import same
+from poul.hooks.loop.optimizer import PlannedOptimizer
+from poul.hooks.loop.owed import Loop
 from poul.protocol.errors import InputError
 from poul.run import Run
-from poul.trainer.training import Outcome
+from poul.trainer.train.coordinator import Outcome
 
 __all__ = ["Trainer", "settings"]
 

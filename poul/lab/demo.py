@@ -10,16 +10,15 @@ from typing import Any
 
 from poul.data import DIGITS_CREDIT, Records, digits
 from poul.data.metrics import evaluate
-from poul.engine.ensemble import Ensemble
-from poul.engine.machine import one_thread
+from poul.engine.context import controlled
+from poul.engine.model import read_model
 from poul.lab.spoofs.spoofing import spoof
 from poul.lab.spoofs.wording import error_line
-from poul.protocol.documents import write_document
-from poul.protocol.model import read_model
 from poul.run import Run
+from poul.support.documents import write_document
 from poul.trainer.settings import Settings
 from verifier import Result, verify
-from verifier.summary import finding_line
+from verifier.reporting.text import finding_line
 
 PLAN: Settings = {"shards": 5, "slices": 5, "epochs": 30, "batch_size": 32, "segment": 50, "lr": 3e-3}
 RECORD = "d0042"
@@ -63,7 +62,7 @@ class Demo:
             "An auditor rebuilds the model from the remaining records": self._verify,
             "A dishonest company keeps the old model, and forges the log": self._forge,
         }
-        with one_thread():
+        with controlled():
             for number, (title, act) in enumerate(acts.items(), 1):
                 yield Line(f"{number}. {title}", heading=True)
                 yield from act()
@@ -149,7 +148,7 @@ def _verdict(result: Result) -> Iterator[Line]:
 
 def _accuracy(run: Path, test: Records) -> float:
     model = read_model(run)
-    ensemble = Ensemble(model.program, model.plan, model.shards, model.sizes)
+    ensemble = model.predictor()
     return float(evaluate(test, ensemble.predict)["accuracy"])
 
 

@@ -11,14 +11,13 @@ import numpy as np
 
 from poul.data import Chunk, Records
 from poul.data.metrics import evaluate
-from poul.engine.ensemble import Ensemble
-from poul.engine.machine import one_thread
-from poul.lab.planner import Measured, Planner, Setting, Table, cheapest
+from poul.engine.context import controlled
+from poul.engine.model import read_model
+from poul.planning.planner import Measured, Planner, Setting, Table, cheapest
 from poul.protocol.errors import InputError
-from poul.protocol.executor import Progress
-from poul.protocol.model import read_model
 from poul.run import Run
-from poul.trainer.training import Compute
+from poul.support.tasks import Progress
+from poul.trainer.train.coordinator import Compute
 
 SEED = 0
 
@@ -79,8 +78,8 @@ def measure(planner: Planner, table: Table, test: Records, compute: Compute, pro
 
 def score_of(run: Path, test: Records) -> dict[str, float | None]:
     model = read_model(run)
-    with one_thread():
-        ensemble = Ensemble(model.program, model.plan, model.shards, model.sizes, base=model.base)
+    with controlled():
+        ensemble = model.predictor()
         return evaluate(test, ensemble.predict)
 
 

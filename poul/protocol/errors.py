@@ -27,3 +27,8 @@ class Unsupported(Undecidable):
 
 class LimitExceeded(Undecidable):
     """The content is larger than `Limits` allows."""
+
+
+def need(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Invalid(otherwise)

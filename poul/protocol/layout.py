@@ -8,7 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from poul.protocol.errors import need
 from poul.protocol.hashing import Bytes
+from poul.protocol.limits import Limits
 from poul.protocol.wire import Message, Name, Natural, Positive
 
 Dtype = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float32"]
@@ -16,6 +18,7 @@ Task = Literal["classification", "multilabel", "regression", "custom"]
 
 # The name of the one input that a `joined` layout gives the model.
 JOINED = "inputs"
+FLOAT32_MAX = 3.4028234663852886e38
 
 
 class Type(NamedTuple):
@@ -133,3 +136,27 @@ class Layout(Message, frozen=True):
                 array = np.where(np.isnan(array), np.float32("nan"), array + np.float32(0))
             blocks.append(array.reshape(len(array), math.prod(field.shape)).view(np.uint8))
         return np.concatenate(blocks, axis=1)
+
+
+def check_layout(layout: Layout, limits: Limits) -> None:
+    """What every learner asks of an untrusted layout."""
+    limits.check("record_bytes", layout.record_bytes, "the size of a record")
+    for field in layout.fields:
+        _check_field(field)
+    need(any(field.role == "input" for field in layout.fields), "the records have no input")
+    need(not layout.joined or JOINED not in layout.named("target"), f"a target is named {JOINED!r}")
+    if layout.task == "regression":
+        width = sum(math.prod(field.shape) for field in layout.fields if field.role == "target")
+        need(width == layout.outputs, f"the regression has {layout.outputs} outputs but {width} targets")
+
+
+def _check_field(field: Field) -> None:
+    what = f"the field {field.name!r}"
+    need((field.encoding == "buckets") == (field.buckets > 0), f"{what} must have buckets or not use them")
+    need(not field.buckets or "int" in field.dtype, f"{what} has buckets, but does not hold integers")
+    need(len(field.mean) == len(field.scale), f"{what} must declare its mean and scale together")
+    need(
+        len(field.mean) in (0, field.scales), f"{what} must declare {field.scales} means and scales, or none"
+    )
+    need(all(abs(mean) <= FLOAT32_MAX for mean in field.mean), f"{what} has a mean out of range")
+    need(all(2**-126 <= scale <= FLOAT32_MAX for scale in field.scale), f"{what} has a scale out of range")

@@ -4,21 +4,14 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from poul.protocol.errors import Unsupported
-from poul.protocol.limits import Limits
 from poul.protocol.wire import Message, Name, Positive
 
+NETWORK = "network/1"
 PORTABLE = "portable/1"
 NATIVE = "native/1"
+PERMUTATIONS = "permutations/1"
+POISSON = "poisson/1"
 LARGEST_PRIVATE_BATCH = 2**16  # the sum of its clipped gradients must fit 64 bits
-
-KNOWN = {
-    "arithmetic": (PORTABLE, NATIVE),
-    "sampler": ("permutations/1", "poisson/1"),
-    "optimizer": ("sgd/1", "adam/1", "adamw/1"),
-    "schedule": ("constant/1", "linear/1", "cosine/1"),
-    "aggregation": ("soft/1", "majority/1"),
-}
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
@@ -63,11 +56,12 @@ class Plan(Message, frozen=True):
     vote_weights: Literal["equal", "size"] = "equal"
     keep: Literal["segments", "stages"] = "segments"
     privacy: Privacy | None = None
+    learner: Name = NETWORK
 
     def __post_init__(self) -> None:
         if self.batch_size % self.micro_batches:
             raise ValueError("batch_size is not a multiple of micro_batches")
-        if self.sampler in KNOWN["sampler"] and (self.sampler == "poisson/1") != (self.privacy is not None):
+        if self.sampler in (PERMUTATIONS, POISSON) and (self.sampler == POISSON) != bool(self.privacy):
             raise ValueError("the sampler is poisson/1 exactly when the plan has `privacy`")
         if self.privacy and self.arithmetic == NATIVE:
             raise ValueError("a private plan needs portable arithmetic, whose sums keep the clipping bound")
@@ -75,13 +69,3 @@ class Plan(Message, frozen=True):
             raise ValueError(
                 f"a private plan has no micro-batches, and batches of at most {LARGEST_PRIVATE_BATCH:,}"
             )
-
-    def check(self, limits: Limits) -> None:
-        for choice, known in KNOWN.items():
-            if getattr(self, choice) not in known:
-                raise Unsupported(
-                    f"the {choice} {getattr(self, choice)!r} is not one of {', '.join(known)}; "
-                    "a newer poul may know it"
-                )
-        limits.check("stages", self.shards * self.slices, "the number of stages")
-        limits.check("batch_size", self.batch_size, "the batch size")

@@ -8,12 +8,9 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from poul.protocol.entries import BATCH_DIGEST_BYTES
-from poul.protocol.hashing import Bytes, hasher, raw, stream, tagged, tagged_rows
+from poul.protocol.hashing import Bytes, hasher, raw, tagged
 from poul.protocol.plan import Plan
-
-Positions = NDArray[np.uint32]  # of records, counted through all rosters
-Indices = NDArray[np.int64]  # into a stage's members
+from poul.protocol.samplers import SAMPLERS, Indices, Positions, Sampler
 
 
 def run_seed(origin: str, nonce: str = "") -> bytes:
@@ -33,7 +30,7 @@ def added_slice(plan: Plan, roster: int) -> int:
 
 
 def stage_steps(plan: Plan, records: int) -> int:
-    return -(-2 * plan.epochs * records // ((plan.slices + 1) * plan.batch_size))
+    return SAMPLERS[plan.sampler].steps(plan, records)
 
 
 def stage_sizes(plan: Plan, slice_sizes: Mapping[int, int]) -> dict[int, int]:
@@ -72,9 +69,7 @@ class Schedule:
     @property
     def draws(self) -> int:
         """How many random numbers the order takes: what deriving it costs."""
-        if self.plan.privacy:
-            return self.steps * len(self.members)
-        return -(-self.steps * self.plan.batch_size // len(self.members)) * len(self.members)
+        return SAMPLERS[self.plan.sampler].draws(self.plan, len(self.members))
 
     @cached_property
     def stream_key(self) -> bytes:
@@ -86,40 +81,14 @@ class Schedule:
         return tagged("secret-stage", self.key, self.secret)
 
     def batch(self, step: int) -> Indices:
-        return self._poisson_batch(step) if self.plan.privacy else self._order[step]
+        return self._sampler.batch(step)
 
     def batch_digests(self) -> bytes:
-        if self.plan.privacy:
-            batches = (self.members[self.batch(step)] for step in range(self.steps))
-            return b"".join(batch_digest(self.stream_key, batch) for batch in batches)
-        positions = self.members.astype("<u4", copy=False)[self._order]
-        digests = tagged_rows("batch", positions.view(np.uint8), self.stream_key)
-        return digests[:, :BATCH_DIGEST_BYTES].tobytes()
+        return self._sampler.digests()
 
     @cached_property
-    def _order(self) -> Indices:
-        """Consecutive permutations, cut into batches. An index in the low bits of its draw breaks ties."""
-        count = len(self.members)
-        draws = stream(self.stream_key, "order", 0, "", 8 * self.draws).view("<u8").reshape(-1, count)
-        low_bits = np.uint64((1 << count.bit_length()) - 1)
-        draws &= ~low_bits
-        draws |= np.arange(count, dtype=np.uint64)
-        draws.sort(axis=1)
-        draws &= low_bits
-        used = draws.reshape(-1)[: self.steps * self.plan.batch_size]
-        return used.view(np.int64).reshape(self.steps, self.plan.batch_size)
-
-    def _poisson_batch(self, step: int) -> Indices:
-        """Each member joins with a chance of at most batch_size / members, so a batch may be empty."""
-        count = len(self.members)
-        if self.plan.batch_size >= count:
-            return np.arange(count)
-        draws = stream(self.stream_key, "poisson", step, "", 8 * count).view("<u8")
-        return np.flatnonzero(draws < np.uint64((self.plan.batch_size << 64) // count))
-
-
-def batch_digest(stream_key: bytes, positions: Positions) -> bytes:
-    return tagged("batch", stream_key, raw(positions.astype("<u4")))[:BATCH_DIGEST_BYTES]
+    def _sampler(self) -> Sampler:
+        return SAMPLERS[self.plan.sampler](self.plan, self.members, self.stream_key)
 
 
 def order_digest(batch_digests: bytes) -> bytes:

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from poul.engine.network.tables import CHOICES
+from poul.engine.tables import check_plan
 from poul.protocol.errors import InputError, Undecidable
-from poul.protocol.limits import DEFAULT_LIMITS
-from poul.protocol.plan import KNOWN, Group, Plan
+from poul.protocol.plan import Group, Plan
 
 
 class Settings(TypedDict, total=False):
@@ -99,7 +100,7 @@ def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequ
         _check_capacity(capacity, "shards" in settings)
         fields["shards"] = 1  # settled once the records' risks are read
     given = {name: fields.pop(name) for name in GROUP_SETTINGS if name in fields}
-    for choice in KNOWN.keys() & fields.keys():
+    for choice in CHOICES.keys() & fields.keys():
         fields[choice] = _versioned(choice, fields[choice])
     kind = fields["optimizer"].partition("/")[0]
     if groups and given:
@@ -116,7 +117,7 @@ def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequ
     fields["sampler"] = "poisson/1" if privacy else "permutations/1"
     try:
         plan = msgspec.convert(fields, Plan)
-        plan.check(DEFAULT_LIMITS)
+        check_plan(plan)
     except (msgspec.ValidationError, Undecidable) as error:
         cause = str(error).replace("$.groups[0].", "").replace("$.privacy.", "dp_").replace("$.", "")
         raise InputError(f"the plan cannot be used: {cause.partition('; if you expect')[0]}") from error
@@ -134,8 +135,8 @@ def _check_capacity(capacity: object, has_shards: bool) -> None:
 
 def _versioned(choice: str, name: object) -> str:
     """A bare name means the newest version."""
-    for known in reversed(KNOWN[choice]):
+    for known in reversed(list(CHOICES[choice])):
         if str(name).lower() in (known, known.partition("/")[0]):
             return known
-    names = ", ".join(known.partition("/")[0] for known in KNOWN[choice])
+    names = ", ".join(known.partition("/")[0] for known in CHOICES[choice])
     raise InputError(f"there is no {choice} {name!r}; choose one of {names}")

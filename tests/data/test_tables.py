@@ -2,18 +2,19 @@
 
 import gzip
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from poul.data import Options, cells, read, read_as, table
+from poul.data import Options, read, read_as
+from poul.data.tables import cells, table
 from poul.protocol.errors import InputError
+from tests.places import SHARED
 
 PEOPLE = Options(label="income", id="person")
-ADULT = Path(__file__).parents[3] / "shared/data/adult-train.csv.gz"
+ADULT = SHARED / "data/adult-train.csv.gz"
 
 
 def fields(records):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import cli
+from tests.runs import cli
 
 PLAN = ["--shards", 2, "--slices", 2, "--epochs", 6, "--batch-size", 16, "--lr", 0.01, "--seed", 1]
 

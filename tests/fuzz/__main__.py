@@ -12,13 +12,18 @@ from pathlib import Path
 import atheris
 
 from tests.fuzz.mutation import mutate_value
+from tests.places import ROOT
 
 with atheris.instrument_imports(include=["poul", "verifier"]):
     from tests.fuzz.targets import TARGETS, Targets
 
 
 def format_words():
-    sources = (Path(__file__).parents[2] / "poul" / "protocol").glob("*.py")
+    sources = [
+        path
+        for part in ("protocol", "engine/network/program")
+        for path in (ROOT / "poul" / part).rglob("*.py")
+    ]
     found = re.findall(
         r'"([a-z_0-9/]+)"|^    ([a-z_]+): ', "".join(p.read_text("utf-8") for p in sources), re.M
     )

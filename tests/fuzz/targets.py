@@ -12,26 +12,26 @@ import numpy as np
 
 import verifier
 from poul.data import Schema, read_as
+from poul.engine.model import decode_model
+from poul.engine.network.program.program import load_program
 from poul.protocol import wire
-from poul.protocol.challenge import decode_challenge
 from poul.protocol.commitments import schema_commitment
-from poul.protocol.documents import read_head, read_receipt
-from poul.protocol.entries import Roster, decode_entry
 from poul.protocol.errors import Invalid, PoulError
-from poul.protocol.evidence import Opening
+from poul.protocol.files.evidence import Opening
+from poul.protocol.files.model import MANIFEST
+from poul.protocol.files.tensors import dump_tensors, load_tensors
 from poul.protocol.hashing import stream
-from poul.protocol.keys import load_private_key
 from poul.protocol.limits import Limits
-from poul.protocol.log import MAGIC, Reader, read_log
-from poul.protocol.model import MANIFEST, decode_model
-from poul.protocol.program import load_program
-from poul.protocol.tensors import dump_tensors, load_tensors
+from poul.protocol.log.entries import Roster, decode_entry
+from poul.protocol.log.frames import MAGIC, Reader, read_log
+from poul.support.documents import decode_challenge, read_head, read_receipt
+from poul.support.keys import load_private_key
 from tests.protocol.handmade import Scribe
-from tests.support import LAYOUT
-from tests.workflow.scene import Scene, poul, stage_scene, table
-from verifier.certificate import certified_lines, open_certificate, sign_statement
-from verifier.person import check_receipt, receipt_lines
-from verifier.summary import verdict_lines
+from tests.runs import LAYOUT
+from tests.scene import Scene, poul, stage_scene, table
+from verifier.reporting.certificate import certified_lines, open_certificate, sign_statement
+from verifier.reporting.receipt import check_receipt, receipt_lines
+from verifier.reporting.text import verdict_lines
 
 # Low, so that whatever passes them is quick.
 LIMITS = Limits(
@@ -46,7 +46,7 @@ TARGETS = (
 
 def prepare(home: Path) -> None:
     """Records the run whose files are the seeds."""
-    from poul.trainer.capture import capture
+    from poul.capture import capture
     from tests.fuzz.varied import Varied
 
     scene = stage_scene(home)
@@ -124,11 +124,11 @@ class Targets:
 
     def program(self, data):
         """A program that loads must also run."""
-        from poul.engine.learner import Learner
+        from poul.engine.network.learner import NetworkLearner
 
         program, key = load_program(data, self.seal.plan, LIMITS), hashlib.sha256(data).digest()
         rows = stream(key, "fuzz", 0, "", 4 * program.layout.record_bytes).reshape(4, -1) & 1
-        learner = Learner(program, self.seal.plan)
+        learner = NetworkLearner(program, self.seal.plan)
         learner.initialise(key, 0)
         learner.fit(lambda: [rows])
         return learner.step(rows, key, 0, 0.1)

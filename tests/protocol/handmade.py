@@ -3,11 +3,11 @@
 import msgspec
 
 from poul.protocol import wire
-from poul.protocol.entries import Seal
-from poul.protocol.log import ENTRY, HEAD, MAGIC, frame, origin_of
-from poul.protocol.merkle import Tree, leaf_hash
+from poul.protocol.log.entries import Seal
+from poul.protocol.log.frames import ENTRY, HEAD, MAGIC, frame, origin_of
+from poul.protocol.log.merkle import Tree, leaf_hash
+from poul.protocol.log.signing import Head, SigningKey, public_key
 from poul.protocol.plan import PORTABLE, Group, Plan
-from poul.protocol.signing import Head, SigningKey, public_key
 
 KEY, OTHER_KEY = (SigningKey.from_private_bytes(bytes([fill]) * 32) for fill in (1, 2))
 

@@ -3,12 +3,12 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from poul.protocol.entries import Nonce, Request, Rotation
 from poul.protocol.errors import InputError, Invalid, LimitExceeded, Missing, PoulError, Unsupported
 from poul.protocol.limits import DEFAULT_LIMITS
-from poul.protocol.log import MAGIC, Reader, read_log, signed_frames
-from poul.protocol.merkle import Tree
-from poul.protocol.signing import public_key
+from poul.protocol.log.entries import Nonce, Request, Rotation
+from poul.protocol.log.frames import MAGIC, Reader, read_log, signed_frames
+from poul.protocol.log.merkle import Tree
+from poul.protocol.log.signing import public_key
 from tests.protocol.handmade import KEY, OTHER_KEY, Scribe, seal
 
 REQUEST = Request(bytes(32), "2026-03-01")

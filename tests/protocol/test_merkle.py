@@ -1,13 +1,13 @@
 import base64
 import hashlib
 import json
-from pathlib import Path
 
 import pytest
 
-from poul.protocol.merkle import Tree, is_consistent, is_included, leaf_hash
+from poul.protocol.log.merkle import Tree, is_consistent, is_included, leaf_hash
+from tests.places import SHARED
 
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
+VECTORS = SHARED / "vectors"
 needs_vectors = pytest.mark.skipif(
     not VECTORS.is_dir(), reason="the RFC 6962 vectors are not beside the project"
 )

@@ -3,10 +3,10 @@ from msgspec.structs import replace
 
 from poul.protocol import wire
 from poul.protocol.commitments import owner_tag, schema_commitment
-from poul.protocol.entries import Nonce, Request, Rotation
 from poul.protocol.errors import Invalid
-from poul.protocol.receipt import Owner, Receipt, open_receipt
-from poul.protocol.signing import Head, public_key
+from poul.protocol.files.receipt import Owner, Receipt, open_receipt
+from poul.protocol.log.entries import Nonce, Request, Rotation
+from poul.protocol.log.signing import Head, public_key
 from tests.protocol.handmade import KEY, OTHER_KEY, Scribe, seal
 
 SALT = b"s" * 16

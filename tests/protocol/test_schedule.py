@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from poul.protocol.challenge import needed_members
+from poul.protocol.files.challenge import needed_members
 from poul.protocol.hashing import stream
 from poul.protocol.plan import Privacy
+from poul.protocol.samplers import batch_digest
 from poul.protocol.schedule import (
     Members,
     Schedule,
-    batch_digest,
     derived_placement,
     run_seed,
     schedules,

@@ -3,9 +3,9 @@ import hashlib
 
 import pytest
 
-from poul.protocol.entries import Rotation
 from poul.protocol.errors import Invalid
-from poul.protocol.signing import Head, SigningKey, is_signed, public_key
+from poul.protocol.log.entries import Rotation
+from poul.protocol.log.signing import Head, SigningKey, is_signed, public_key
 
 KEY, OTHER = (SigningKey.from_private_bytes(bytes([fill]) * 32) for fill in (1, 2))
 ORIGIN = "poul/" + "ab" * 32

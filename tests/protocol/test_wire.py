@@ -6,9 +6,9 @@ import pytest
 
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, LimitExceeded
+from poul.protocol.files.tensors import dump_tensors, load_tensors, tensors_digest
 from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import Group
-from poul.protocol.tensors import dump_tensors, load_tensors, tensors_digest
 
 
 class Sample(wire.Message, frozen=True):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from poul.trainer import capture
+from poul import capture
 
 
 @pytest.fixture

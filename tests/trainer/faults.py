@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from poul import InputError
-from poul.trainer import disk
+from poul.trainer.store import disk
 
 OPERATIONS = ("write", "overwrite", "sync", "rename", "remove")
 

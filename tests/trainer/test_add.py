@@ -2,9 +2,9 @@ import pytest
 
 import poul
 import verifier
-from poul.protocol.entries import Stage
-from poul.protocol.log import read_log
-from tests.support import SMALL_PLAN, files_of, id_of, people, record
+from poul.protocol.log.entries import Stage
+from poul.protocol.log.frames import read_log
+from tests.runs import SMALL_PLAN, files_of, id_of, people, record
 from tests.trainer.traces import found, place_of, traces_of
 
 

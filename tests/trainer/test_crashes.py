@@ -6,12 +6,13 @@ import pytest
 
 import poul
 import verifier
-from poul.protocol.documents import read_receipt
-from poul.protocol.executor import WorkerLost, run_tasks
-from poul.protocol.log import read_log
-from poul.protocol.receipt import open_receipt
-from poul.trainer.recorder import StageRecorder
-from tests.support import SMALL_PLAN, files_of, id_of, people
+from poul.protocol.files.receipt import open_receipt
+from poul.protocol.log.frames import read_log
+from poul.support.documents import read_receipt
+from poul.support.tasks import WorkerLost
+from poul.support.workers import run_tasks
+from poul.trainer.train.stages import StageRecorder
+from tests.runs import SMALL_PLAN, files_of, id_of, people
 from tests.trainer.faults import failing
 from tests.trainer.traces import found, traces_of
 
@@ -89,7 +90,7 @@ def test_an_interruption_loses_only_the_stage_in_progress(tmp_path, monkeypatch)
 def test_stages_that_were_never_logged_are_erased_too(run, monkeypatch):
     traces = traces_of(run.path, 2)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("poul.trainer.training.release", lambda *_: 1 / 0)
+        patch.setattr("poul.trainer.train.coordinator.release", lambda *_: 1 / 0)
         run.forget(ids=map(id_of, range(3, 30)))
     run.forget(ids=id_of(2))
     assert len(list(run.path.rglob("*.opening"))) == 6 and found(run.path, traces) == []

@@ -7,9 +7,9 @@ import pytest
 
 import poul
 import verifier
-from poul.protocol.log import read_log
-from poul.trainer.writer import Access, writing
-from tests.support import cli, files_of, id_of, people, record
+from poul.protocol.log.frames import read_log
+from poul.trainer.journal.writer import Access, writing
+from tests.runs import cli, files_of, id_of, people, record
 from tests.trainer.traces import found, traces_of
 
 

@@ -4,8 +4,8 @@ import pytest
 from torch import nn
 
 import verifier
-from poul.protocol.tensors import dump_tensors
-from tests.support import cli, id_of, record
+from poul.protocol.files.tensors import dump_tensors
+from tests.runs import cli, id_of, record
 
 
 @pytest.mark.parametrize("kind", ["private", "pretrained"])

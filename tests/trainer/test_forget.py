@@ -7,12 +7,12 @@ from safetensors.numpy import load_file, save_file
 import poul
 import verifier
 from poul.data import Schema, from_arrays
-from poul.protocol.documents import read_receipt
-from poul.protocol.entries import Release, Request, Stage
-from poul.protocol.log import read_log
-from poul.protocol.receipt import open_receipt
-from poul.trainer.status import one_month_after
-from tests.support import LAYOUT, SMALL_PLAN, arrays_of, cli, files_of, id_of, people, record
+from poul.protocol.files.receipt import open_receipt
+from poul.protocol.log.entries import Release, Request, Stage
+from poul.protocol.log.frames import read_log
+from poul.support.documents import read_receipt
+from poul.trainer.operations.status import one_month_after
+from tests.runs import LAYOUT, SMALL_PLAN, arrays_of, cli, files_of, id_of, people, record
 from tests.trainer.traces import found, place_of, traces_of
 
 

@@ -11,8 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import poul
 import verifier
-from poul.protocol.tensors import load_tensors
-from tests.support import LAYOUT, arrays_of, id_of, people
+from poul.protocol.files.tensors import load_tensors
+from tests.runs import LAYOUT, arrays_of, id_of, people
 from tests.trainer.faults import failing
 
 crashes = st.none() | st.tuples(st.integers(0, 60), st.sampled_from(["kill", "full"]))

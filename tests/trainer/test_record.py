@@ -6,8 +6,8 @@ import pytest
 
 import poul
 import verifier
-from poul.protocol.log import read_log
-from tests.support import SMALL_PLAN, cli, files_of, id_of, people, record
+from poul.protocol.log.frames import read_log
+from tests.runs import SMALL_PLAN, cli, files_of, id_of, people, record
 
 SMALL = ["--shards", 2, "--slices", 2, "--epochs", 2, "--batch-size", 8]
 
@@ -137,7 +137,7 @@ assert "torch" not in sys.modules
 
 
 def test_a_machine_that_fails_the_selftest_logs_no_stage(run, monkeypatch):
-    monkeypatch.setattr("poul.trainer.recorder.computes_portable", lambda device: False)
+    monkeypatch.setattr("poul.engine.network.selftest.computes_portable", lambda device: False)
     message = cli("forget", run.path, "--id", id_of(1), code=2).stderr
     assert "poul selftest" in message and "The request is logged" in message
     assert len(run.status().pending) == 1

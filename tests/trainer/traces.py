@@ -1,12 +1,12 @@
 """Everything by which a record could be recognised, gathered before it is forgotten."""
 
-from poul.protocol import evidence
-from poul.protocol.tensors import load_tensors
-from poul.trainer import store
-from poul.trainer.index import name_hashes
-from poul.trainer.ledger import Ledger
-from poul.trainer.state import Paths
-from tests.support import LAYOUT, arrays_of, files_of, id_of
+from poul.protocol.files import evidence
+from poul.protocol.files.tensors import load_tensors
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.store import evidence_files
+from poul.trainer.store.index import name_hashes
+from poul.trainer.store.state import Paths
+from tests.runs import LAYOUT, arrays_of, files_of, id_of
 
 
 def place_of(root, number):
@@ -18,7 +18,7 @@ def place_of(root, number):
 def traces_of(root, number):
     """The id, the bytes and the salts, and the salts and weights of every stage and model that saw it."""
     ledger, (position, shard, first) = Ledger(Paths(root)), place_of(root, number)
-    records = store.read_slice(root, shard, first)
+    records = evidence_files.read_slice(root, shard, first)
     traces = {
         "id": id_of(number).encode(),
         "bytes": LAYOUT.join(arrays_of([number])).tobytes()[:24],
@@ -29,7 +29,7 @@ def traces_of(root, number):
     for index, stage in ledger.state.stages[shard].items():
         if index >= first:
             stem = evidence.stage_stem(shard, index, stage.key)
-            opening = store.read_opening(root, stem)
+            opening = evidence_files.read_opening(root, stem)
             traces |= {f"{stem} salt": opening.salt, f"{stem} digest": opening.states[-1].weights}
             for path in root.glob(f"{stem}.*.safetensors"):
                 weights = [

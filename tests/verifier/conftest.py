@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import poul
-from tests.support import id_of, record
+from tests.runs import id_of, record
 from tests.verifier.forger import Forger
 
 EPOCHS = 10  # so that every shard's last stage has at least three segments

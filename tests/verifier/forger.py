@@ -3,17 +3,19 @@
 import numpy as np
 from msgspec.structs import replace
 
-from poul.protocol import evidence, wire
-from poul.protocol.entries import Release, Rotation
-from poul.protocol.evidence import Opening, StateDigest, pack_losses
-from poul.protocol.keys import load_private_key
-from poul.protocol.log import MAGIC, origin_of, read_log, signed_frames
-from poul.protocol.merkle import Tree, leaf_hash
-from poul.protocol.model import decode_model, model_commitment, model_tensors
-from poul.protocol.program import load_program
-from poul.protocol.tensors import dump_tensors, load_tensors, released, tensors_digest
-from verifier.challenger import draw_challenge
-from verifier.history import read_history
+from poul.engine.model import decode_model
+from poul.engine.network.program.program import load_program
+from poul.protocol import wire
+from poul.protocol.files import evidence
+from poul.protocol.files.evidence import Opening, StateDigest, pack_losses
+from poul.protocol.files.model import model_commitment, model_tensors
+from poul.protocol.files.tensors import dump_tensors, load_tensors, released, tensors_digest
+from poul.protocol.log.entries import Release, Rotation
+from poul.protocol.log.frames import MAGIC, origin_of, read_log, signed_frames
+from poul.protocol.log.merkle import Tree, leaf_hash
+from poul.support.keys import load_private_key
+from verifier.challenge import draw_challenge
+from verifier.core.history import read_history
 
 
 def signed_log(entries, key, heads=None):
@@ -84,10 +86,10 @@ class Forger:
 
         `unlike` claims another machine. `window` is a (slice, segment) that gets a checkpoint for each step.
         """
-        from poul.engine.learner import Learner
-        from poul.engine.stage import Steps
+        from poul.engine.learner import Steps
+        from poul.engine.network.learner import NetworkLearner
 
-        learner = Learner(load_program(self.entries[0].program, self.plan), self.plan)
+        learner = NetworkLearner(load_program(self.entries[0].program, self.plan), self.plan)
         learner.initialise(self.history.seed, shard)
         for number, stage in enumerate(self.history.live[shard]):
             steps = Steps(learner, stage.schedule, self.rows(shard), fits=not number)

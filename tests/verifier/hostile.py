@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from poul.protocol import evidence, wire
-from poul.protocol.entries import Stage
-from poul.protocol.log import ENTRY, HEAD, MAGIC, frame, origin_of
-from poul.protocol.merkle import leaf_hash
-from poul.protocol.program import Program
-from poul.protocol.program_graph import Node
+from poul.engine.network.program.graph import Node
+from poul.engine.network.program.program import Program
+from poul.protocol import wire
+from poul.protocol.files import evidence
+from poul.protocol.log.entries import Stage
+from poul.protocol.log.frames import ENTRY, HEAD, MAGIC, frame, origin_of
+from poul.protocol.log.merkle import leaf_hash
+from poul.protocol.log.signing import Head
 from poul.protocol.schedule import schedules
-from poul.protocol.signing import Head
 from tests.verifier.forger import Forger
 
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.support import arrays_of, cli
+from poul.support.wording import percent, ranges
+from tests.runs import arrays_of, cli
 from tests.verifier.forger import push
-from verifier.wording import percent, ranges
 
 
 def test_exit_codes_and_json_keys(forger):

@@ -1,14 +1,14 @@
 import dataclasses
 import os
-from pathlib import Path
 
 import pytest
 
 from poul.protocol.errors import InputError
+from tests.places import ROOT
 from tests.verifier.forger import only
 from tests.verifier.hostile import CASES
 from verifier import Limits, verify
-from verifier.report import render_report
+from verifier.reporting.html import render_report
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -41,6 +41,6 @@ def test_limits_are_read_as_people_type_them():
 
 
 def test_every_limit_is_documented_with_its_default():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (ROOT / "docs" / "limits.md").read_text()
     for limit in dataclasses.fields(Limits):
         assert f"| `{limit.name}` | {limit.default:,} |" in page

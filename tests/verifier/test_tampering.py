@@ -7,8 +7,8 @@ import msgpack
 import pytest
 
 from poul.protocol.errors import InputError
-from poul.trainer.export import export
-from tests.support import files_of, id_of, people, record
+from poul.trainer.operations.export import export
+from tests.runs import files_of, id_of, people, record
 from tests.verifier.forger import only
 from verifier import verify
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Attack:
-    """`function` is MODULE.NAME in this package, and takes a `Scene`."""
+    """`function` is MODULE.NAME in `attacks`, and takes a `Scene`."""
 
     function: str
     summary: str  # continues "The trainer ..."

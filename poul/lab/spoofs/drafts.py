@@ -7,22 +7,26 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from poul.engine.compare import residual
-from poul.engine.machine import describe
-from poul.engine.stage import Steps
+from poul.engine.learner import Steps
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.machine import describe
+from poul.engine.network.rates import stage_rate
+from poul.engine.network.residual import residual
 from poul.lab.spoofs.shards import Shard
 from poul.lab.spoofs.states import weights_of
-from poul.protocol import evidence, wire
-from poul.protocol.entries import Stage
-from poul.protocol.evidence import Opening, StateDigest, pack_losses
-from poul.protocol.executor import Progress
+from poul.protocol import wire
+from poul.protocol.files import evidence
+from poul.protocol.files.evidence import Opening, StateDigest, pack_losses
+from poul.protocol.files.tensors import Tensors, dump_tensors
 from poul.protocol.hashing import SALT_BYTES, Bytes
+from poul.protocol.log.entries import Stage
 from poul.protocol.plan import NATIVE
-from poul.protocol.schedule import Indices, batch_digest, order_digest
-from poul.protocol.tensors import Tensors, dump_tensors
-from poul.trainer import disk
-from poul.trainer.recorder import stage_entry, stem_of
-from poul.trainer.shard_task import ShardResult
+from poul.protocol.samplers import Indices, batch_digest
+from poul.protocol.schedule import order_digest
+from poul.support.tasks import Progress
+from poul.trainer.store import disk
+from poul.trainer.train.shard_task import ShardResult
+from poul.trainer.train.stages import stage_entry, stem_of
 
 
 @dataclass(frozen=True)
@@ -155,9 +159,9 @@ class Draft:
         disk.write(self.retraining.shard.ledger.paths.root / name, data)
 
 
-def _advance(steps: Steps, step: int, rows: Bytes) -> float:
-    steps.prepare(step)
-    return steps.learner.step(rows, steps.schedule.stream_key, step, steps.rate(step))
+def _advance(steps: Steps[NetworkLearner], step: int, rows: Bytes) -> float:
+    steps.learner.begin(steps, step)
+    return steps.learner.step(rows, steps.schedule.stream_key, step, stage_rate(steps.schedule, step))
 
 
 def _error(start: Tensors, replayed: Tensors, claimed: Tensors) -> float:

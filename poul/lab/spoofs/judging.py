@@ -9,8 +9,8 @@ from poul.lab.spoofs.drafts import Forged
 from poul.lab.spoofs.shards import Shard
 from poul.lab.spoofs.spoofing import Spoof
 from poul.lab.spoofs.states import distance, weights_of
-from poul.trainer.ledger import Ledger
-from poul.trainer.state import Paths
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.store.state import Paths
 from verifier import Result, verify
 from verifier.result import Check, Finding
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from poul.lab.spoofs.drafts import Draft, Forged, Retraining
 from poul.lab.spoofs.shards import Past, Shard
-from poul.protocol.entries import Entry
 from poul.protocol.errors import InputError
-from poul.protocol.executor import Progress
-from poul.protocol.tensors import Tensors
-from poul.trainer import requests, training
-from poul.trainer.recorder import train_shard
-from poul.trainer.writer import Writer
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.log.entries import Entry
+from poul.support.tasks import Progress
+from poul.trainer.journal.writer import Writer
+from poul.trainer.operations import forget
+from poul.trainer.train import coordinator
+from poul.trainer.train.stages import train_shard
 
 
 class Scene:
@@ -24,7 +25,7 @@ class Scene:
         self.ledger, self.plan = writer.ledger, writer.ledger.plan
         self.scratch = writer.paths.root.parent
         self.shown = writer.paths.root  # the run that the auditor gets
-        self.matches = requests.Matches(self.ledger, [record_id], ())
+        self.matches = forget.Matches(self.ledger, [record_id], ())
         if not self.matches.positions:
             cause = "has forgotten" if self.matches.repeated["id"] else "has no"
             raise InputError(f"the run {cause} id {record_id!r}; give the id of a record that it still holds")
@@ -38,8 +39,8 @@ class Scene:
         self.forged: list[Forged] = []  # beyond those that the retrainings find
 
     def log_request(self) -> None:
-        received = requests.received_date(None)
-        requests.log_requests(self.writer, self.matches, received, "", self.scratch / "receipts")
+        received = forget.received_date(None)
+        forget.log_requests(self.writer, self.matches, received, "", self.scratch / "receipts")
 
     @cached_property
     def retraining(self) -> Retraining:
@@ -73,9 +74,9 @@ class Scene:
         """The stages, then the release. Hand them, changed or not, to `writer.commit`."""
         results = [retraining.result for retraining in self.retrainings]
         drafted = {result.shard for result in results}
-        tasks = training.shard_tasks(self.writer)
+        tasks = coordinator.shard_tasks(self.writer)
         results += [train_shard(task) for task in tasks if task.shard not in drafted]
-        return training.release_entries(self.ledger, results)
+        return coordinator.release_entries(self.ledger, results)
 
     def release(self) -> None:
         self.writer.commit(self.release_entries())

@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from poul.engine.learner import Learner
-from poul.engine.stage import Steps
+from poul.engine.learner import Steps
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.program.program import load_program
 from poul.protocol.commitments import record_commitments
-from poul.protocol.evidence import Opening
+from poul.protocol.files.evidence import Opening
+from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
-from poul.protocol.program import load_program
 from poul.protocol.schedule import Members, Schedule, schedules
-from poul.protocol.tensors import Tensors
-from poul.trainer import store
-from poul.trainer.ledger import Ledger
-from poul.trainer.recorder import stem_of, stored_segments
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.store import evidence_files
+from poul.trainer.train.stages import stem_of, stored_segments
 
 
 @dataclass(frozen=True)
@@ -32,37 +32,41 @@ class Shard:
     def read(cls, ledger: Ledger, number: int) -> "Shard":
         root, requested = ledger.paths.root, list(ledger.requested())
         slices = sorted(index for index, size in ledger.state.sizes[number].items() if size)
-        parts = [store.read_slice(root, number, index) for index in slices]
+        parts = [evidence_files.read_slice(root, number, index) for index in slices]
         parts = [part.select(~np.isin(part.positions, requested)) for part in parts]
         members = Members(
             np.concatenate([part.positions for part in parts]),
             np.repeat(slices, [len(part.positions) for part in parts]),
             np.concatenate([record_commitments(part.salts, part.rows) for part in parts]),
         )
-        stages = schedules(ledger.plan, ledger.require_seed(), number, members, store.read_secret(root))
+        stages = schedules(
+            ledger.plan, ledger.require_seed(), number, members, evidence_files.read_secret(root)
+        )
         rows = np.concatenate([part.rows for part in parts])
         return cls(ledger, number, members, rows, {schedule.slice: schedule for schedule in stages})
 
-    def learner(self) -> Learner:
+    def learner(self) -> NetworkLearner:
         program = load_program(self.ledger.seal.program, self.ledger.plan)
-        return Learner(program, self.ledger.plan, base=store.read_base(self.ledger.paths.root))
+        return NetworkLearner(
+            program, self.ledger.plan, base=evidence_files.read_base(self.ledger.paths.root)
+        )
 
-    def steps(self, learner: Learner, slice_index: int) -> Steps:
+    def steps(self, learner: NetworkLearner, slice_index: int) -> Steps[NetworkLearner]:
         return Steps(learner, self.schedules[slice_index], self.rows, slice_index == min(self.schedules))
 
     def opening(self, slice_index: int) -> Opening:
-        return store.read_opening(self.ledger.paths.root, stem_of(self.schedules[slice_index]))
+        return evidence_files.read_opening(self.ledger.paths.root, stem_of(self.schedules[slice_index]))
 
     def stored(self, slice_index: int, done: int) -> Tensors:
         """A checkpoint from the evidence."""
         schedule = self.schedules[slice_index]
         expected = self.opening(slice_index).states[-(-done // schedule.plan.segment)]
-        return store.read_checkpoint(self.ledger.paths.root, stem_of(schedule), done, expected)
+        return evidence_files.read_checkpoint(self.ledger.paths.root, stem_of(schedule), done, expected)
 
     def end_of(self, slice_index: int) -> Tensors:
         return self.stored(slice_index, self.schedules[slice_index].steps)
 
-    def enter(self, learner: Learner, slice_index: int) -> None:
+    def enter(self, learner: NetworkLearner, slice_index: int) -> None:
         """Put the learner at the start of that stage."""
         if earlier := [index for index in self.schedules if index < slice_index]:
             learner.load(self.end_of(earlier[-1]))
@@ -84,7 +88,7 @@ class Past:
         """The checkpoint behind the old model."""
         return self.shard.end_of(max(self.shard.schedules))
 
-    def seek(self, slice_index: int, done: int) -> Steps:
+    def seek(self, slice_index: int, done: int) -> Steps[NetworkLearner]:
         """An old stage after that many steps, replayed from the nearest checkpoint."""
         steps = self.shard.steps(self._learner, slice_index)
         ends = (steps.schedule.segment_steps(segment).stop for segment in stored_segments(steps.schedule))

@@ -8,19 +8,19 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from poul.engine.machine import one_thread
+from poul.engine.context import controlled
 from poul.lab.spoofs.catalogue import ATTACKS, Attack
 from poul.lab.spoofs.drafts import Forged
 from poul.lab.spoofs.scene import Scene
 from poul.protocol.errors import InputError
-from poul.protocol.executor import Progress
 from poul.protocol.hashing import Bytes
-from poul.protocol.keys import Passphrase
 from poul.protocol.plan import NATIVE, Plan
-from poul.trainer.ledger import Ledger
-from poul.trainer.state import Paths
-from poul.trainer.training import serve
-from poul.trainer.writer import Access, require_run, writing
+from poul.support.keys import Passphrase
+from poul.support.tasks import Progress
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.journal.writer import Access, require_run, writing
+from poul.trainer.store.state import Paths
+from poul.trainer.train.coordinator import serve
 
 RECEIPT = "receipt.json"
 
@@ -56,7 +56,7 @@ def spoof(
     _require_free(run, out)
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".poul-spoof-", dir=target.parent) as scratch, one_thread():
+    with tempfile.TemporaryDirectory(prefix=".poul-spoof-", dir=target.parent) as scratch, controlled():
         copy = Path(scratch) / "run"
         # Receipts that a crash held back are the real run's to deliver.
         shutil.copytree(run, copy, ignore=shutil.ignore_patterns(Paths(run).outbox.name))
@@ -79,7 +79,7 @@ def _play(attack: Attack, scene: Scene) -> None:
     module, name = attack.function.split(".")
     if attack.logs_request:
         scene.log_request()
-    getattr(importlib.import_module(f"{__package__}.{module}"), name)(scene)
+    getattr(importlib.import_module(f"{__package__}.attacks.{module}"), name)(scene)
     if scene.writer.state.owes_release and scene.shown == scene.writer.paths.root:
         scene.release()
 

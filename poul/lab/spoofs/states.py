@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.network import MODEL_PREFIX
-from poul.protocol.tensors import Tensors
+from poul.engine.network.program.program import MODEL_PREFIX
+from poul.protocol.files.tensors import Tensors
 
 State = dict[str, NDArray[Any]]
 

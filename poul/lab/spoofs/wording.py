@@ -5,8 +5,8 @@ import shlex
 from poul.lab.spoofs.catalogue import ATTACKS
 from poul.lab.spoofs.drafts import Forged
 from poul.lab.spoofs.spoofing import Spoof
-from verifier.summary import MOST_RANGES
-from verifier.wording import ranges
+from poul.support.wording import ranges
+from verifier.reporting.text import MOST_RANGES
 
 
 def forged_line(stage: Forged) -> str:

@@ -1,0 +1,1 @@
+"""A torch data set as records."""

@@ -1,0 +1,1 @@
+"""ATen's operators in terms of a program's."""

@@ -1,0 +1,304 @@
+"""Exports a function with torch.export and lowers its graph, node by node, into a builder."""
+
+import contextlib
+import io
+import logging
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.export.graph_signature import InputKind
+
+from poul.capture.builder import BATCH, LOWERINGS, BatchCount, Builder, Cannot, Value, scalar_type
+from poul.capture.lowering import (
+    arithmetic,  # noqa: F401
+    layers,  # noqa: F401
+    losses,  # noqa: F401
+    shapes,
+)
+from poul.protocol.errors import InputError
+from poul.protocol.layout import Type
+
+CHECKS = ("_assert", "sym_constrain_range")
+PERMUTING = ("transpose", "t", "mT", "numpy_T", "swapaxes", "swapdims")  # each is its own inverse
+GENERAL_REMEDY = "build it from the layers that docs/models.md lists, or leave it out"
+REMEDIES = {
+    **dict.fromkeys(
+        ("lstm", "gru", "rnn_tanh", "rnn_relu"), "use 1-D convolution, attention, or a loop of nn.Linear"
+    ),
+    **dict.fromkeys(
+        ("conv_transpose1d", "conv_transpose2d"), "use nn.Linear, or repeat elements and convolve"
+    ),
+    **dict.fromkeys(("embedding_bag",), "use nn.Embedding and a sum or mean"),
+    **dict.fromkeys(("randn", "randn_like", "normal"), "draw with torch.rand, torch.randint or dropout"),
+    **dict.fromkeys(
+        ("item", "nonzero", "masked_select"), "keep sizes and branches free of the data; use torch.where"
+    ),
+    **dict.fromkeys(("index_put", "scatter"), "use torch.where, masked_fill or one_hot"),
+}
+
+
+class _Function(nn.Module):
+    """Holds the model, so that export treats its tensors as parameters and buffers."""
+
+    def __init__(self, model: nn.Module, function: Callable[..., Sequence[torch.Tensor]]) -> None:
+        super().__init__()
+        self.model, self._function = model, [function]
+
+    def forward(self, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        return tuple(self._function[0](*tensors))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Export prints partial graphs and warns of its own internals; its error says what the user needs."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def lower(
+    builder: Builder,
+    model: nn.Module,
+    function: Callable[..., Sequence[torch.Tensor]],
+    inputs: Sequence[tuple[Value, torch.Tensor]],
+    what: str,
+) -> tuple[list[Value], dict[str, Value]]:
+    """The function's results, and each module's, from its inputs with an example of each."""
+    dynamic = [
+        {a: torch.export.Dim.DYNAMIC for a, n in enumerate(v.shape) if n % BATCH == 0} for v, _ in inputs
+    ]
+    examples = [example.detach().clone() for _, example in inputs]
+    try:
+        with _quiet():
+            exported = torch.export.export(
+                _Function(model, function), (examples,), dynamic_shapes=(dynamic,), strict=False
+            )
+    except Exception as error:
+        reason = " ".join(str(error).strip().splitlines()[:2])[:400]
+        raise InputError(
+            f"torch.export cannot capture {what} ({type(error).__name__}: {reason}). It must work for any "
+            "batch size, and must not branch on a tensor's values or turn them into Python numbers"
+        ) from error
+    stored, given = exported.state_dict | exported.constants, iter(value for value, _ in inputs)
+    arguments = [
+        next(given) if spec.kind == InputKind.USER_INPUT else stored[str(spec.target)]
+        for spec in exported.graph_signature.input_specs
+    ]
+    walk = _Walk(builder, model, what)
+    return walk.run(exported.graph_module, arguments), walk.layers
+
+
+class _Walk:
+    def __init__(self, builder: Builder, model: nn.Module, what: str) -> None:
+        self._builder, self._what = builder, what
+        self._modules = dict(model.named_modules(remove_duplicate=False))
+        self._values: dict[fx.Node, Any] = {}
+        self._stored: dict[fx.Node, torch.Tensor] = {}
+        self._viewed: dict[fx.Node, fx.Node] = {}  # the node whose memory each view shares
+        self.layers: dict[str, Value] = {}
+
+    def run(self, module: Any, arguments: Sequence[Any]) -> list[Any]:
+        remaining = iter(arguments)
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                self._bind(node, next(remaining))
+            elif node.op == "get_attr":
+                self._values[node] = getattr(module, node.target)
+            elif node.op == "call_function" and not _name(node).startswith(CHECKS):
+                self._values[node] = self._lowered(node)
+                self._note_layers(node)
+        return list(self._arguments(node.args[0]))
+
+    def _bind(self, node: fx.Node, argument: Any) -> None:
+        if isinstance(argument, torch.Tensor):
+            self._stored[node] = argument
+            argument = (
+                self._guarded(node, lambda: self._builder.tensor(argument)) if argument.numel() else None
+            )
+        self._values[node] = argument
+
+    def _arguments(self, arguments: Any) -> Any:
+        return fx.node.map_arg(arguments, self._values.__getitem__)
+
+    def _lowered(self, node: fx.Node) -> Any:
+        example = node.meta.get("val")
+        if isinstance(example, torch.Tensor) and any(
+            type(size) is int and not size for size in example.shape
+        ):
+            return None
+        return self._guarded(node, lambda: self._translate(node))
+
+    def _guarded(self, node: fx.Node, translate: Callable[[], Any]) -> Any:
+        try:
+            return translate()
+        except Cannot as reason:
+            remedy = str(reason)
+        except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError, OverflowError):
+            remedy = f"this form of it is not supported; {GENERAL_REMEDY}"
+        with contextlib.suppress(Cannot):
+            return self._builder.tensor(self._constant(node))
+        inputs = [self._values[source] for source in node.all_input_nodes]
+        problem = f"{_name(node)} in {self._place(node)}: {remedy}"
+        return self._gap(
+            problem, node.meta.get("val"), [value for value in inputs if isinstance(value, Value)]
+        )
+
+    def _translate(self, node: fx.Node) -> Any:
+        name, arguments = _name(node), self._arguments(node.args)
+        if node.target is operator.getitem:
+            return arguments[0][arguments[1]]
+        if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
+            return self._region(name, arguments)
+        if not isinstance(node.target, torch._ops.OpOverload) or name.startswith("sym_"):
+            return _size_arithmetic(node, name, arguments)
+        if node.target.namespace != "aten" or name not in LOWERINGS:
+            raise Cannot(REMEDIES.get(name, GENERAL_REMEDY))
+        result = _typed(LOWERINGS[name](self._builder, *arguments, **self._arguments(node.kwargs)), node)
+        source = node.args[0] if node.args else None
+        if isinstance(source, fx.Node) and _shares_memory(node, source):
+            self._viewed[node] = source
+            if _writes(node):
+                self._write(node, source, result)
+        return result
+
+    def _region(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        if name == "wrap_with_autocast":
+            if arguments[2]:
+                raise Cannot("a program computes in float32; switch autocast off")
+            return self.run(arguments[4], arguments[5:])
+        results = self.run(arguments[1], arguments[2:])
+        detach = LOWERINGS["detach"]
+        return [detach(self._builder, r) if isinstance(r, Value) and not arguments[0] else r for r in results]
+
+    def _write(self, writer: fx.Node, target: fx.Node, value: Value) -> None:
+        """Give everything that shares the target's memory the value that it now has."""
+        changed = {target: value}
+        while target in self._viewed:
+            parent = self._viewed[target]
+            changed[parent] = self._written_back(target, self._values[parent], changed[target])
+            target = parent
+        if target in self._stored and "lift" not in target.name and not target.name.startswith("c_"):
+            if not target.name.endswith("num_batches_tracked"):  # the batch_norm operator counts by itself
+                problem = (
+                    f"{_name(writer)} in {self._place(writer)}: only batch norm may change a stored tensor"
+                )
+                self._builder.effects.append(self._builder.gap(problem, Type(value.dtype, value.shape), []))
+            return
+        self._values.update(changed)
+        for view, parent in self._viewed.items():
+            if parent in changed and view not in changed and view is not writer:
+                changed[view] = self._values[view] = changed[parent] if _writes(view) else self._lowered(view)
+
+    def _written_back(self, view: fx.Node, whole: Value, part: Value) -> Value:
+        name, settings, builder = _name(view), self._arguments(view.args[1:]), self._builder
+        if name == "select":
+            dim, index = settings
+            return shapes.overwrite(
+                builder, whole, shapes.unsqueeze(builder, part, dim), dim, index % whole.shape[dim]
+            )
+        if name == "slice" and tuple(settings[3:]) in ((), (1,)):
+            dim, start = (*settings, 0, 0)[:2]
+            return shapes.overwrite(
+                builder, whole, part, dim, slice(start, None).indices(whole.shape[dim])[0]
+            )
+        if name in PERMUTING:
+            swapped: Value = LOWERINGS[name](builder, part, *settings)
+            return swapped
+        if name == "permute":
+            return part.permute(
+                *([whole.axis(dim) for dim in settings[0]].index(a) for a in range(whole.rank))
+            )
+        if part.size != whole.size or name in ("movedim", "moveaxis"):
+            raise Cannot("it writes into a view; build the result with torch.cat or torch.where instead")
+        return part.reshape(*whole.shape)
+
+    def _constant(self, node: fx.Node) -> Any:
+        """Compute now what depends on neither the records nor the weights, such as a table of sines."""
+        if node in self._stored and not isinstance(self._stored[node], nn.Parameter):
+            return self._stored[node]
+        target = node.target
+        if not isinstance(target, torch._ops.OpOverload) or torch.Tag.nondeterministic_seeded in target.tags:
+            raise Cannot
+        if (
+            _writes(node)
+            or any(map(_writes, node.users))
+            or not isinstance(node.meta.get("val"), torch.Tensor)
+        ):
+            raise Cannot
+        arguments, options = fx.node.map_arg((node.args, node.kwargs), self._constant)
+        return target(*arguments, **options)
+
+    def _gap(self, problem: str, example: Any, inputs: list[Value]) -> Any:
+        if isinstance(example, list | tuple):
+            return [self._gap(problem, part, inputs) for part in example]
+        if not isinstance(example, torch.Tensor):
+            self._builder.effects.append(self._builder.gap(problem, Type("int64", ()), inputs))
+            return 1
+        inexact = example.is_floating_point() or example.is_complex()
+        dtype = "float32" if inexact else scalar_type(example.dtype)
+        return self._builder.gap(problem, Type(dtype, tuple(map(_stand_in, example.shape))), inputs)
+
+    def _paths(self, node: fx.Node) -> list[str]:
+        paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+        return [path.removeprefix("model.") for path in paths if path.startswith("model.")]
+
+    def _place(self, node: fx.Node) -> str:
+        for path in reversed(self._paths(node)):
+            if path in self._modules:
+                return f"the module {path!r} ({type(self._modules[path]).__name__})"
+        return self._what
+
+    def _note_layers(self, node: fx.Node) -> None:
+        if isinstance(self._values[node], Value):
+            self.layers.update(dict.fromkeys(self._paths(node), self._values[node]))
+
+
+def _name(node: fx.Node) -> str:
+    """The operator's name, without its overload or the underscore of an in-place form."""
+    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def _writes(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _shares_memory(node: fx.Node, source: fx.Node) -> bool:
+    a, b = node.meta.get("val"), source.meta.get("val")
+    if not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor):
+        return False
+    return _writes(node) or a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
+def _typed(result: Any, node: fx.Node) -> Any:
+    example = node.meta.get("val")
+    if isinstance(result, Value) and isinstance(example, torch.Tensor):
+        return result.to(scalar_type(example.dtype))
+    return result
+
+
+def _stand_in(size: Any) -> int:
+    if isinstance(size, int):
+        return size
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, BATCH)))
+
+
+def _size_arithmetic(node: fx.Node, name: str, arguments: Sequence[Any]) -> Any:
+    if name == "sym_size":
+        result = arguments[0].shape[arguments[1]]
+    elif name == "sym_numel":
+        result = arguments[0].size
+    elif isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool | int) and callable(node.target):
+        result = node.target(*arguments)
+    else:
+        raise Cannot("compute with the batch size only as an integer, or divide a tensor by it")
+    return BatchCount(result) if type(result) is int and abs(result) >= BATCH // 8 else result

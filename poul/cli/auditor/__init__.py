@@ -1,0 +1,1 @@
+"""Commands for the auditor, and for the person who holds a receipt."""

@@ -1,0 +1,1 @@
+"""Commands for the engineer who trains the model."""

@@ -1,0 +1,86 @@
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from poul.cli.data_options import data_options
+from poul.cli.output import directory, emit, existing_file, existing_path, json_option, warn
+from poul.cli.passphrase import ask_passphrase
+from poul.cli.plan_options import plan_options
+from poul.cli.progress import progress_bar
+from poul.cli.run_options import compute_options, forgotten_options, forgotten_policy, report
+
+if TYPE_CHECKING:
+    from poul.data import Options
+    from poul.trainer.train.coordinator import Compute
+
+
+@click.command("record")
+@click.argument("data", type=existing_path, required=False)
+@click.option("--out", type=directory, required=True, metavar="RUN", help="A new directory for the run.")
+@data_options
+@plan_options
+@compute_options
+@click.option("--key", type=existing_file, help="Sign with this key; by default one is made in the run.")
+@click.option("--seed", type=int, help="Repeatable salts and key, for experiments only.")
+@click.option("--await-nonce", is_flag=True, help="Seal and stop, so that an auditor can add a nonce.")
+@click.option("--nonce", metavar="TEXT", help="The auditor's nonce, with --resume.")
+@click.option("--supersedes", type=directory, metavar="RUN", help="Keep out those whom that run forgot.")
+@forgotten_options
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, if it is sealed already.")
+@json_option
+def command(
+    data: Path | None,
+    out: Path,
+    options: "Options",
+    settings: dict[str, Any],
+    key: Path | None,
+    seed: int | None,
+    await_nonce: bool,
+    nonce: str | None,
+    supersedes: Path | None,
+    readmit: bool,
+    skip_forgotten: bool,
+    resume: bool,
+    as_json: bool,
+    **compute: Any,
+) -> None:
+    """Train a model on DATA, and log the proof."""
+    from poul.data import read
+    from poul.run import Run
+    from poul.trainer.operations.seal import require_free
+    from poul.trainer.store.state import Paths
+    from poul.trainer.train.coordinator import require_compute
+
+    require_compute(cast("Compute", compute))
+    if resume and Paths(out).log.exists():
+        run = Run.open(out, key=key, passphrase=ask_passphrase)
+        if data or settings:
+            warn([f"{out} is sealed already: it goes on with the records and the plan of its seal"])
+    elif nonce is not None:
+        raise click.UsageError("a nonce comes after the seal: use --await-nonce, then --resume --nonce TEXT")
+    elif data is None:
+        raise click.UsageError(f"{out} holds no sealed run, so DATA is needed")
+    else:
+        require_free(out)
+        forgotten = forgotten_policy(readmit, skip_forgotten)
+        run = Run.create(
+            out,
+            data=read(data, options),
+            key=key,
+            passphrase=ask_passphrase,
+            seed=seed,
+            await_nonce=await_nonce,
+            supersedes=supersedes,
+            forgotten=forgotten,
+            **settings,
+        )
+        warn(run.warnings)
+    if await_nonce and nonce is None and (status := run.status()).awaits_nonce:
+        sealed = "Sealed. Give this head to the auditor, and go on with --resume --nonce TEXT."
+        emit(as_json, dataclasses.asdict(status), [sealed, "", *status.head.splitlines()])
+        return
+    with progress_bar("Training") as progress:
+        outcome = run.train(nonce=nonce, progress=progress, **compute)
+    report(as_json, outcome, after=[f"Check it with `poul verify {Paths(out).log}`."], warned=run.warnings)

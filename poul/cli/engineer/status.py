@@ -1,0 +1,54 @@
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from poul.cli.output import directory, emit, json_option
+from poul.support.wording import counted
+
+if TYPE_CHECKING:
+    from poul.trainer.operations.status import Status
+
+LISTED = 20
+
+
+@click.command("status")
+@click.argument("path", metavar="RUN", type=directory)
+@json_option
+def command(path: Path, as_json: bool) -> None:
+    """Show pending requests and their deadlines, the cost of serving them, disk use and stale exports."""
+    from poul.run import Run
+
+    status = Run.open(path).status()
+    emit(as_json, dataclasses.asdict(status), _summary(status, path))
+
+
+def _summary(status: "Status", path: Path) -> Iterator[str]:
+    from rich.filesize import decimal
+
+    released = f"last released on {status.released}" if status.released else "not yet released"
+    yield f"{counted(status.records, 'record')}; {counted(status.requests, 'request')} so far; {released}."
+    if status.busy:
+        yield "A command is writing to the run now."
+    yield f"Pending: {counted(len(status.pending), 'request')}."
+    for request in status.pending[:LISTED]:
+        ticket = f", ticket {request.ticket}" if request.ticket else ""
+        due = f"OVERDUE since {request.due}" if request.overdue else f"due {request.due}"
+        age = f"received {request.received}, {counted(request.age_days, 'day')} ago"
+        yield f"  entry {request.entry}{ticket}: {counted(request.records, 'record')}, {age}, {due}"
+    if len(status.pending) > LISTED:
+        yield f"  and {len(status.pending) - LISTED:,} that are due later"
+    if status.awaits_nonce:
+        yield f"It waits for the auditor's nonce: `poul record --out {path} --resume --nonce TEXT`."
+    elif status.owes_release:
+        cost = f"{counted(status.owed_stages, 'stage')}, {status.owed_steps:,} of {status.live_steps:,}"
+        yield f"The next release takes {cost} live steps: `poul forget {path}`."
+    yield "Disk: " + ", ".join(f"{part} {decimal(size)}" for part, size in status.disk_bytes.items()) + "."
+    for export in status.stale_exports:
+        where = "" if export.exists else " (no longer at that path)"
+        yield (
+            f"The export {export.path}{where} of {export.date} still holds the people of "
+            f"{counted(export.requests, 'request')}: delete it, and have its copies deleted."
+        )

@@ -1,0 +1,1 @@
+"""The demo, the spoofs and the studies."""

@@ -1,0 +1,121 @@
+"""The first pass over a table: it checks every row before any record is handed out."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from poul.data.ids import Duplicates
+from poul.data.options import IdRule
+from poul.data.tables.cells import MISSING
+from poul.data.tables.profile import Profile
+from poul.data.tables.table import Block, Table
+from poul.data.words import clean, listed, shown
+from poul.protocol.errors import InputError
+
+_TOTAL = re.compile(
+    r"(?:grand |sub-?)?(?:totals?|totale|totaal|totalt|totaux|sum|summe|suma|somme|gesamt\w*|average|mean"
+    r"|итого|всего|合計|合计|总计|합계)(?: ?[:(].*)?",
+    re.IGNORECASE,
+)
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of the columns that are not inputs."""
+
+    labels: list[int]
+    id: int | None
+    owner: int | None
+    risk: int | None
+
+
+class Survey:
+    def __init__(self, table: Table, roles: Roles, profiles: Mapping[int, Profile], rule: IdRule) -> None:
+        self.table, self.roles, self.profiles, self.rule = table, roles, profiles, rule
+        self.count = 0
+        self._notes: dict[str, str] = {}
+        self._duplicates = Duplicates()
+        self._unnamed = [index for index, name in enumerate(table.names) if not name]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.table.warnings, *self._notes.values()]
+
+    def run(self) -> None:
+        held = None  # the last row is judged against all the others
+        for block in self.table.blocks():
+            if held:
+                self._add(held)
+            held = block
+        if not held:
+            raise InputError(f"{self.table.grid.path} is empty: it has a header but no records")
+        if len(held.lines) > 1:
+            self._add(held.part(slice(-1)))
+        last = held.part(slice(-1, None))
+        if not self._is_totals(last):
+            self._add(last)
+        if self.roles.id is not None and self.rule != "any":
+            grid = self.table.grid
+            remedy = "If a person has several rows, name that column with --owner"
+            self._duplicates.refuse(self._ids, f"{grid.path.name}, {grid.unit}s", remedy)
+
+    def _ids(self) -> Iterator[tuple[int, str]]:
+        assert self.roles.id is not None
+        for block in self.table.blocks():
+            yield from zip(block.lines, map(clean, block.columns[self.roles.id]), strict=True)
+
+    def _add(self, block: Block) -> None:
+        self.count += len(block.lines)
+        for index, profile in self.profiles.items():
+            profile.add(block.lines, block.columns[index])
+        for index in self._unnamed:
+            if any(map(str.strip, block.columns[index])):
+                self._notes[f"unnamed {index}"] = f"Column {index + 1} has no name and is left out."
+        if self.roles.id is not None and self.rule != "any":
+            self._duplicates.add(self._check_names(block, self.roles.id, "id"))
+        if self.roles.owner is not None and self.rule != "any":
+            self._check_names(block, self.roles.owner, "owner")
+
+    def _check_names(self, block: Block, index: int, role: str) -> list[str]:
+        names = list(map(clean, block.columns[index]))
+
+        def where(name: str) -> str:
+            place = self.table.grid.place(block.lines[names.index(name)])
+            subject = f"the {role} {shown(name)}" if name else f"the {role}"
+            return f"{place}: {subject} in column {shown(self.table.names[index])}"
+
+        if "" in names:
+            raise InputError(f"{where('')} is empty. Fill it in, or delete the row if it is not a record")
+        for test, doubt in (
+            (MISSING.__contains__, "looks like a missing value, but is taken as a name"),
+            (
+                _TOTAL.fullmatch,
+                "looks like a totals row, but is learnt as a record; delete the row if it is one",
+            ),
+            (_ROUNDED_ID.fullmatch, "looks rounded by a spreadsheet; export the column as text"),
+        ):
+            if doubt not in self._notes and (name := next(filter(test, names), None)):
+                self._notes[doubt] = f"{where(name)} {doubt}."
+        return names
+
+    def _is_totals(self, last: Block) -> bool:
+        """The signs are a name such as Total, sums, and gaps. Two leave the row out; one gets a warning."""
+        cells = [clean(column[0]) for column in last.columns]
+        seen = {index: profile.values for index, profile in self.profiles.items()}
+        named = any(_TOTAL.fullmatch(cell) and cell not in seen.get(i, ()) for i, cell in enumerate(cells))
+        sums = [profile.name for index, profile in self.profiles.items() if profile.sums_to(cells[index])]
+        figures = sum(bool(p.numbers.nonzero and cells[i].strip("0")) for i, p in self.profiles.items())
+        if not named and 2 * len(sums) < figures:  # among many columns, a few agree by chance
+            sums = []
+        words = [i for i, p in self.profiles.items() if p.values and not p.numbers.good]
+        needed = [index for index in (self.roles.id, *self.roles.labels) if index is not None]
+        gaps = any(not cells[i] for i in needed) or (len(words) > 1 and not any(cells[i] for i in words))
+        place = self.table.grid.place(last.lines[0])
+        if self.count and ((named and (sums or gaps)) or (len(sums) > 1 and (gaps or self.count >= 10))):
+            self._notes["totals"] = f"{place} is a totals row and is left out."
+            return True
+        if self.count > 2 and (named or (sums and self.count >= 10)):
+            sign = f"it holds the sum of {listed(sums)}" if sums else "it is named like one"
+            self._notes["totals"] = f"{place} is learnt as a record, but may be a totals row: {sign}."
+        return False

@@ -1,0 +1,143 @@
+"""The released model: each shard predicts, and the plan says how their answers are joined."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from poul.engine.learner import NO_BASE, Base
+from poul.engine.network.machine import open_device
+from poul.engine.network.module import Batch, Network, frozen_tensors, restore
+from poul.engine.network.portable import functions, statistics
+from poul.engine.network.program.program import OUTPUT, Program, prediction_typing
+from poul.protocol.errors import InputError, Invalid
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.hashing import Bytes
+from poul.protocol.plan import Plan
+
+Array = NDArray[Any]
+
+CHUNK_ELEMENTS = 2**23
+CHUNK_RECORDS = 1024
+
+
+class Ensemble:
+    """Under portable arithmetic, a record's prediction has the same bits alone as in any batch."""
+
+    def __init__(
+        self,
+        program: Program,
+        plan: Plan,
+        shards: Mapping[int, Tensors],
+        sizes: Mapping[int, int],
+        *,
+        base: Base = NO_BASE,
+        device: str = "cpu",
+    ) -> None:
+        self.program, self.plan, self._device = program, plan, open_device(device)
+        frozen = frozen_tensors(program, base, self._device)
+        self.networks: dict[int, Network] = {}
+        for shard in sorted(shards):
+            self.networks[shard] = Network(program, plan, self._device, frozen)
+            restore(self.networks[shard].live, shards[shard])
+        self._weights = [sizes.get(shard, 0) if plan.vote_weights == "size" else 1 for shard in self.networks]
+        if min(self._weights, default=1) < 1:
+            raise Invalid("the model weighs its shards by size, but a shard has no size")
+        self._inputs = [field for field in program.layout.fields if field.role == "input"]
+        one = prediction_typing(program, 1)
+        self._shape = one.types[program.prediction.outputs[OUTPUT]].shape[1:]
+        self._chunk, budget = CHUNK_RECORDS, one.elements + CHUNK_ELEMENTS
+        while self._chunk > 1 and prediction_typing(program, self._chunk).elements > budget:
+            self._chunk //= 2
+
+    def predict(self, rows: Bytes) -> Array:
+        """Class or label probabilities, shares of the vote under `majority/1`, or a regression's values."""
+        return self._in_chunks(len(rows), lambda part: self._join(self._answers(self._fields(rows[part]))))
+
+    def per_shard(self, rows: Bytes) -> Array:
+        """Each shard's probabilities or values, by shard in ascending order, then by record."""
+        answers = self._in_chunks(
+            len(rows), lambda part: self._answers(self._fields(rows[part])).swapaxes(0, 1)
+        )
+        return answers.swapaxes(0, 1)
+
+    def layer(self, rows: Bytes, shard: int, name: str) -> Array:
+        """What the module with that name gives in one shard, for a module that puts records first."""
+        network = self.networks[shard]
+        return self._in_chunks(
+            len(rows),
+            lambda part: network.layer(network.prepare(self._fields(rows[part])), name).cpu().numpy(),
+        )
+
+    def __call__(self, *values: Tensor, **named: Tensor) -> Tensor:
+        """`predict` for a batch of each input field, in the layout's order or by name."""
+        names = [field.name for field in self._inputs]
+        given = dict(zip(names, values, strict=False)) | named
+        if len(values) + len(named) != len(names) or given.keys() != set(names):
+            raise InputError(f"the model takes the inputs {', '.join(names)}, each once")
+        count = len(given[names[0]]) if given[names[0]].dim() else 0
+        arrays = {}
+        for field in self._inputs:
+            array = given[field.name].detach().cpu().numpy()
+            if array.shape != (count, *field.shape):
+                raise InputError(
+                    f"{field.name} has the shape {array.shape}; it must be {(count, *field.shape)}"
+                )
+            with np.errstate(all="ignore"):
+                arrays[field.name] = array.astype(field.dtype)
+            if field.dtype != "float32" and not np.array_equal(arrays[field.name], array):
+                raise InputError(f"{field.name} must hold {field.dtype} values, as it did in training")
+        joined = self._in_chunks(
+            count, lambda p: self._join(self._answers({n: a[p] for n, a in arrays.items()}))
+        )
+        return torch.from_numpy(joined).to(given[names[0]].device)
+
+    def _fields(self, rows: Bytes) -> dict[str, Array]:
+        arrays = self.program.layout.split(rows)
+        return {field.name: arrays[field.name] for field in self._inputs}
+
+    def _in_chunks(self, count: int, compute: Callable[[slice], Array]) -> Array:
+        starts = range(0, max(count, 1), self._chunk)
+        return np.concatenate([compute(slice(start, start + self._chunk)) for start in starts])
+
+    def _answers(self, arrays: Tensors) -> Array:
+        if not self.networks:
+            raise InputError("the model has no shard left, since every record was forgotten")
+        if not len(arrays[self._inputs[0].name]):
+            return np.zeros((len(self.networks), 0, *self._shape), np.float32)
+        answers = [self._answer(network, network.prepare(arrays)) for network in self.networks.values()]
+        with np.errstate(over="ignore"):
+            return np.stack(answers).astype(np.float32) + np.float32(0)
+
+    def _answer(self, network: Network, batch: Batch) -> Array:
+        output, task = network.predict(batch), self.program.layout.task
+        if task == "classification":
+            output = statistics.probabilities(output)
+        elif task == "multilabel":
+            output = functions.sigmoid(output)
+        array = output.cpu().numpy()
+        return network.scaling.scale_back(array) if task == "regression" else array
+
+    def _join(self, answers: Array) -> Array:
+        task = self.program.layout.task
+        if self.plan.aggregation == "majority/1":
+            if task == "regression" or answers.ndim < 3:
+                return self._median(answers)
+            classes = np.arange(answers.shape[-1])
+            votes = answers > 0.5 if task == "multilabel" else answers.argmax(-1)[..., None] == classes
+            answers = np.where(np.isnan(answers), np.nan, votes)
+        sums = np.zeros(answers.shape[1:])
+        for weight, answer in zip(self._weights, answers, strict=True):
+            sums += float(weight) * answer.astype(np.float64)
+        return (sums / float(sum(self._weights))).astype(np.float32)
+
+    def _median(self, answers: Array) -> Array:
+        """The smallest answer that half of the weight does not exceed."""
+        order = answers.argsort(axis=0, kind="stable")
+        reached = 2 * np.array(self._weights, np.float64)[order].cumsum(axis=0) >= sum(self._weights)
+        chosen = np.take_along_axis(order, reached.argmax(axis=0)[None], axis=0)
+        median: Array = np.take_along_axis(answers, chosen, axis=0)[0]
+        return median

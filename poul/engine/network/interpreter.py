@@ -1,0 +1,198 @@
+"""Runs one checked graph, for one batch size, on either table of operators."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from poul.engine import draws
+from poul.engine.network import portable
+from poul.engine.network.kernel import DTYPES, Backward, Call
+from poul.engine.network.native import kernels as native
+from poul.engine.network.portable.exact import numpy_like_torch
+from poul.engine.network.program.graph import Graph
+from poul.protocol.errors import LimitExceeded, Unsupported
+from poul.protocol.layout import Type
+
+# A source node's operator and name, such as ("tensor", "fc.weight").
+Address = tuple[str, str]
+Feeds = Mapping[Address, Tensor]
+Pullback = Callable[[Mapping[str, Tensor]], dict[Address, Tensor]]
+
+
+class _Instruction(NamedTuple):
+    position: int
+    kernel: Callable[..., Any]
+    call: Call
+    operands: tuple[int, ...]  # an absent operand is the slot after the last value, which stays None
+    last_use_of: list[int]
+
+
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    """A checked program that still fails in a kernel shows a limit of this machine, not a cheat."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in reason:
+            raise LimitExceeded("the program needs more memory than this machine has") from error
+        raise Unsupported(f"this build of torch cannot run the program ({reason})") from error
+
+
+class Routine:
+    """`tensors` are bound once, so they must be changed in place."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        types: Sequence[Type],
+        batch: int,
+        tensors: Mapping[str, Tensor],
+        is_portable: bool,
+        device: torch.device,
+    ) -> None:
+        self._graph, self._types, self._portable, self._device = graph, types, is_portable, device
+        self._preset: list[Any] = [None] * (len(types) + 1)
+        self._fed: list[tuple[int, Address]] = []
+        self._drawn: list[int] = []
+        self._instructions: list[_Instruction] = []
+        self._differentiable = [False] * (len(types) + 1)
+        self._variables: list[tuple[int, Address]] = []
+        with torch.inference_mode(False):
+            for position in range(len(types)):
+                self._compile(position, batch, tensors)
+        self._schedule_releases()
+
+    def _compile(self, position: int, batch: int, tensors: Mapping[str, Tensor]) -> None:
+        node, (dtype, shape) = self._graph.nodes[position], self._types[position]
+        differentiable = False
+        if node.op == "tensor":
+            self._preset[position] = tensors[node.name]
+            differentiable = tensors[node.name].requires_grad
+        elif node.op in ("input", "output"):
+            self._fed.append((position, (node.op, node.name)))
+            differentiable = node.op == "output" and dtype == "float32"
+        elif node.op == "full":
+            value = torch.tensor(node.reals[0], dtype=torch.float64).to(self._device, DTYPES[dtype])
+            self._preset[position] = value.expand(shape)
+        elif node.op == "arange":
+            self._preset[position] = torch.arange(shape[0], device=self._device)
+        elif node.op in ("mask", "random"):
+            self._drawn.append(position)
+        else:
+            operands = tuple(len(self._types) if i is None else i for i in node.inputs)
+            wanted = tuple(self._differentiable[i] for i in operands)
+            call = Call(node.settings(batch).ints, node.reals, DTYPES[dtype], wanted)
+            kernel = (portable if self._portable else native).KERNELS[node.op]
+            self._instructions.append(_Instruction(position, kernel, call, operands, []))
+            differentiable = any(wanted) and dtype == "float32" and node.op != "detach"
+        self._differentiable[position] = differentiable
+        if differentiable and not node.inputs:
+            self._variables.append((position, (node.op, node.name)))
+
+    def _schedule_releases(self) -> None:
+        needed = set(self._graph.outputs.values())
+        for instruction in reversed(self._instructions):
+            instruction.last_use_of.extend(set(instruction.operands) - needed)
+            needed.update(instruction.operands)
+
+    def _start(self, feeds: Feeds, source: draws.Source | None) -> list[Any]:
+        values = self._preset.copy()
+        for position, address in self._fed:
+            values[position] = feeds[address]
+        for position in self._drawn:
+            assert source is not None, "only the prediction graph runs without a key, and it draws nothing"
+            node, shape = self._graph.nodes[position], self._types[position].shape
+            count, (setting,) = math.prod(shape), node.reals
+            drawn = (
+                draws.dropout_mask(source, str(position), count, setting)
+                if node.op == "mask"
+                else draws.integers(source, str(position), count, int(setting))
+            )
+            values[position] = torch.from_numpy(drawn).reshape(shape).to(self._device)
+        return values
+
+    def _execute(
+        self, values: list[Any], tape: list[tuple[_Instruction, Backward]] | None
+    ) -> dict[str, Tensor]:
+        for instruction in self._instructions:
+            position, kernel, call, operands, last_use_of = instruction
+            result = kernel(call, *[values[i] for i in operands])
+            if self._portable:
+                result, backward = result
+                if tape is not None and self._differentiable[position]:
+                    tape.append((instruction, backward))
+            values[position] = result
+            for i in last_use_of:
+                values[i] = None
+        return {name: values[position] for name, position in self._graph.outputs.items()}
+
+    def __call__(self, feeds: Feeds, source: draws.Source | None = None) -> dict[str, Tensor]:
+        """The outputs, which torch.autograd can differentiate unless gradients are switched off."""
+        values = self._start(feeds, source)
+        if not self._portable:
+            return self._execute(values, None)
+        if not torch.is_grad_enabled():
+            with numpy_like_torch():
+                return self._execute(values, None)
+        variables = {address: values[position] for position, address in self._variables}
+        names = list(self._graph.outputs)
+        results = _Bridge.apply(lambda: self._trace(values), names, list(variables), *variables.values())  # type: ignore[no-untyped-call]
+        return dict(zip(names, results, strict=True))
+
+    def trace(self, feeds: Feeds, source: draws.Source) -> tuple[dict[str, Tensor], Pullback]:
+        """The portable outputs, and the way back from their gradients. Call it with autograd off."""
+        return self._trace(self._start(feeds, source))
+
+    def _trace(self, values: list[Any]) -> tuple[dict[str, Tensor], Pullback]:
+        tape: list[tuple[_Instruction, Backward]] = []
+
+        def pullback(seeds: Mapping[str, Tensor]) -> dict[Address, Tensor]:
+            """A value used several times adds up its gradients in a fixed order: its last use first."""
+            gradients: dict[int, Tensor] = {}
+            for name in sorted(seeds):
+                accumulate(gradients, self._graph.outputs[name], seeds[name])
+            while tape:
+                (position, _, call, operands, _), backward = tape.pop()
+                if position in gradients:
+                    parts = backward(gradients.pop(position))
+                    for operand, wanted, part in zip(operands, call.wanted, parts, strict=False):
+                        if wanted and part is not None:
+                            accumulate(gradients, operand, part)
+            found: dict[Address, Tensor] = {}
+            for position, address in reversed(self._variables):
+                if position in gradients:
+                    accumulate(found, address, gradients[position])
+            return found
+
+        return self._execute(values, tape), pullback
+
+
+def accumulate(sums: dict[Any, Tensor], key: object, term: Tensor) -> None:
+    sums[key] = sums[key] + term if key in sums else term
+
+
+class _Bridge(torch.autograd.Function):
+    """A whole portable graph as one node of torch.autograd, for a loop that calls `backward()` itself."""
+
+    @staticmethod
+    def forward(ctx: Any, trace: Any, names: list[str], addresses: list[Address], *variables: Tensor) -> Any:
+        with numpy_like_torch():
+            outputs, ctx.pullback = trace()
+        ctx.names, ctx.addresses = names, addresses
+        ctx.set_materialize_grads(False)
+        return tuple(outputs[name].clone() for name in names)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
+        pullback, ctx.pullback = ctx.pullback, None
+        if pullback is None:
+            raise RuntimeError("portable arithmetic runs backward() once for each forward pass")
+        given = {name: seed for name, seed in zip(ctx.names, seeds, strict=True) if seed is not None}
+        with numpy_like_torch():
+            found = pullback(given)
+        return None, None, None, *map(found.get, ctx.addresses)

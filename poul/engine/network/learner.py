@@ -1,0 +1,201 @@
+"""One shard's training state, and the step that advances it. Trainer and verifier both run this."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from poul.engine import draws
+from poul.engine.learner import NO_BASE, Base, Learner, Steps
+from poul.engine.network.dp.gradient import PrivateGradient
+from poul.engine.network.dp.scaling import fit_privately
+from poul.engine.network.interpreter import accumulate, failures_explained
+from poul.engine.network.kernel import OutOfRange, largest_magnitude
+from poul.engine.network.machine import open_device
+from poul.engine.network.module import Batch, Network, as_feeds, batch_size, frozen_tensors, restore, snapshot
+from poul.engine.network.optimizer import STEP_COUNT, Optimizer
+from poul.engine.network.portable.exact import numpy_like_torch
+from poul.engine.network.program.program import LOSS, Program
+from poul.engine.network.rates import stage_rate
+from poul.protocol.errors import Invalid
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.hashing import Bytes
+from poul.protocol.plan import Plan
+
+
+def mean_loss(losses: Sequence[float]) -> float:
+    """A step's loss from those of its micro-batches: summed in order in float64, then rounded to float32."""
+    total = 0.0
+    for loss in losses:  # the built-in `sum` rounds differently from Python 3.12 on
+        total += loss
+    return float(np.float32(total / len(losses)))
+
+
+class NetworkLearner(Learner):
+    """`step` is `prepare`, `backward` and `update`. `forward` and `loss` serve a loop that calls autograd."""
+
+    def __init__(self, program: Program, plan: Plan, *, base: Base = NO_BASE, device: str = "cpu") -> None:
+        self.program, self.plan, self._base = program, plan, base
+        place = open_device(device)
+        with failures_explained(), torch.inference_mode(False):
+            self._optimizer = Optimizer(program, plan, place)
+            self.parameters = self._optimizer.parameters
+            self.network = Network(
+                program, plan, place, self.parameters | frozen_tensors(program, base, place)
+            )
+            self._live = self.network.live | self._optimizer.live
+            self._buffers = [self.network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
+            self._settled = [buffer.clone() for buffer in self._buffers]
+        self.private = PrivateGradient(self.network, plan.privacy, plan.batch_size) if plan.privacy else None
+
+    def initialise(self, seed: bytes, shard: int) -> None:
+        for tensor in self._optimizer.live.values():
+            tensor.zero_()
+        for declared in self.program.tensors:
+            if declared.kind != "frozen":
+                values = draws.initial(declared, seed, shard, self._base.get)
+                self.network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
+        self.network.scaling.reset()
+        self._state_changed()
+
+    def fit(self, chunks: Callable[[], Iterable[Bytes]], key: bytes | None = None) -> None:
+        """A private plan draws the fit's noise from `key`."""
+        if self.plan.privacy is None:
+            return self.network.scaling.fit(chunks)
+        if key is None:
+            raise ValueError("a private plan's fit needs the stage's secret key")
+        return fit_privately(self.network.scaling, chunks, self.plan.privacy, key)
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return snapshot(self._live)
+
+    def load(self, state: Tensors) -> None:
+        steps = state.get(STEP_COUNT)
+        if steps is not None and steps.shape == () and not 0 <= steps <= 2**62:
+            raise Invalid("the state's count of steps is out of range")
+        restore(self._live, state)
+        self._state_changed()
+
+    def advance(self, steps: Steps[Any], step: int) -> float:
+        self.begin(steps, step)
+        schedule = steps.schedule
+        return self.step(steps.batch(step), schedule.stream_key, step, stage_rate(schedule, step))
+
+    def begin(self, steps: Steps[Any], step: int) -> None:
+        """A shard's very first step begins by fitting the scales to all of its stage's members."""
+        if steps.fits and step == 0:
+            self.fit(steps.chunks, steps.schedule.stream_key)
+
+    def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
+        """Train on one batch. Returns its loss, or NaN if the step was skipped and the state is unchanged."""
+        if self.private:
+            with numpy_like_torch():
+                losses, gradients = self.private(rows, key, step)
+            return self.update(gradients, rate, mean_loss(losses or [0.0]))
+        try:
+            loss, gradients = self._differentiate(rows, key, step)
+        except OutOfRange as error:
+            return self._skip(str(error))
+        return self.update(gradients, rate, loss)
+
+    def gradient(self, rows: Bytes, key: bytes, step: int) -> dict[str, NDArray[Any]]:
+        """Each parameter's gradient before clipping. The state stays as it is."""
+        try:
+            _, found = self._differentiate(rows, key, step)
+        finally:
+            self.discard()
+        return snapshot(
+            {n: found[n] if n in found else torch.zeros_like(p) for n, p in self.parameters.items()}
+        )
+
+    def prepare(self, rows: Bytes) -> dict[str, Tensor]:
+        return self.network.prepare(self.program.layout.split(rows))
+
+    def forward(self, batch: Batch, key: bytes, step: int, part: int = 0) -> dict[str, Tensor]:
+        """The outputs in training mode, for micro-batch `part`. This moves batch norm's statistics."""
+        training, _ = self.network.step_routines(batch_size(batch))
+        return training(as_feeds(batch), draws.step_source(key, step, part, "training"))
+
+    def loss(self, outputs: Batch, batch: Batch, key: bytes, step: int, part: int = 0) -> Tensor:
+        _, loss = self.network.step_routines(batch_size(batch))
+        feeds = as_feeds(batch) | as_feeds(outputs, "output")
+        return loss(feeds, draws.step_source(key, step, part, "loss"))[LOSS]
+
+    def backward(
+        self, batch: Batch, key: bytes, step: int, part: int = 0, weight: float = 1.0
+    ) -> tuple[float, dict[str, Tensor]]:
+        """The loss, and the gradients of `weight` times it for the parameters that it reaches."""
+        with failures_explained():
+            seed = torch.full((), weight, dtype=torch.float32, device=self.network.device)
+            if self.network.portable:
+                return self._portable_backward(batch, key, step, part, seed)
+            with torch.enable_grad():
+                loss = self.loss(self.forward(batch, key, step, part), batch, key, step, part)
+            if not loss.requires_grad:
+                return loss.item(), {}
+            found = torch.autograd.grad(loss, list(self.parameters.values()), seed, allow_unused=True)
+            return loss.item(), {n: g for n, g in zip(self.parameters, found, strict=True) if g is not None}
+
+    def update(self, gradients: Mapping[str, Tensor | None], rate: float, loss: float) -> float:
+        """End a step: clip, and move the weights. Returns `loss`, or NaN if the step had to be skipped."""
+        if not math.isfinite(loss):
+            return self._skip("the loss was not finite")
+        if not all(math.isfinite(largest_magnitude(buffer)) for buffer in self._buffers):
+            return self._skip("batch norm's statistics were not finite")
+        with failures_explained(), torch.no_grad():
+            if not self._optimizer.update(gradients, rate):
+                return self._skip("the gradient or the update was not finite")
+        self._settle()
+        return loss + 0.0
+
+    def discard(self) -> None:
+        """Undo what forward passes since the last update did to the buffers."""
+        for buffer, settled in zip(self._buffers, self._settled, strict=True):
+            buffer.copy_(settled)
+
+    def _differentiate(self, rows: Bytes, key: bytes, step: int) -> tuple[float, dict[str, Tensor]]:
+        parts = self.plan.micro_batches
+        size = len(rows) // parts
+        losses: list[float] = []
+        sums: dict[str, Tensor] = {}
+        for part in range(parts):
+            batch = self.prepare(rows[part * size : (part + 1) * size])
+            loss, gradients = self.backward(batch, key, step, part, 1.0 / parts)
+            losses.append(loss)
+            for name, gradient in gradients.items():
+                accumulate(sums, name, gradient)
+        return mean_loss(losses), sums
+
+    def _portable_backward(
+        self, batch: Batch, key: bytes, step: int, part: int, seed: Tensor
+    ) -> tuple[float, dict[str, Tensor]]:
+        training, loss = self.network.step_routines(batch_size(batch))
+        feeds = as_feeds(batch)
+        with torch.inference_mode(), numpy_like_torch():
+            outputs, to_weights = training.trace(feeds, draws.step_source(key, step, part, "training"))
+            feeds |= as_feeds(outputs, "output")
+            results, to_outputs = loss.trace(feeds, draws.step_source(key, step, part, "loss"))
+            direct = to_outputs({LOSS: seed})
+            through = to_weights({name: g for (op, name), g in direct.items() if op == "output"})
+            gradients: dict[str, Tensor] = {}
+            for (op, name), gradient in (*direct.items(), *through.items()):
+                if op == "tensor":
+                    accumulate(gradients, name, gradient)
+        return results[LOSS].item(), gradients
+
+    def _skip(self, reason: str) -> float:
+        self.discard()
+        self.skipped_because = reason
+        return math.nan
+
+    def _settle(self) -> None:
+        for buffer, settled in zip(self._buffers, self._settled, strict=True):
+            settled.copy_(buffer)
+
+    def _state_changed(self) -> None:
+        self._optimizer.state_changed()
+        self._settle()

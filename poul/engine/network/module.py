@@ -1,0 +1,129 @@
+"""A program with one shard's tensors and scales: what training changes and prediction reads."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from poul.engine import draws
+from poul.engine.learner import Base
+from poul.engine.network.interpreter import Routine, failures_explained
+from poul.engine.network.kernel import DTYPES
+from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, Program, prediction_typing, step_typing
+from poul.engine.network.scaling import Scaling
+from poul.protocol.errors import InputError, Invalid
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.plan import PORTABLE, Plan
+
+Batch = Mapping[str, Tensor]
+
+# Frozen tensors are in no checkpoint, so a release must be able to draw them without the seed.
+FROZEN_SEED = bytes(32)
+CACHED_ROUTINES = 8
+
+
+def frozen_tensors(program: Program, base: Base, device: torch.device) -> dict[str, Tensor]:
+    return {
+        tensor.name: torch.tensor(draws.initial(tensor, FROZEN_SEED, 0, base.get), device=device)
+        for tensor in program.tensors
+        if tensor.kind == "frozen"
+    }
+
+
+class Network:
+    """Tensors that are not `given` are allocated here. All are changed in place only."""
+
+    def __init__(
+        self, program: Program, plan: Plan, device: torch.device, given: Mapping[str, Tensor]
+    ) -> None:
+        self.program, self.device, self.portable = program, device, plan.arithmetic == PORTABLE
+        self.scaling = Scaling(program.layout)
+        self.tensors = dict(given)
+        for tensor in program.tensors:
+            if tensor.name not in given:
+                self.tensors[tensor.name] = torch.zeros(
+                    tensor.shape, dtype=DTYPES[tensor.dtype], device=device
+                )
+        changing = [tensor.name for tensor in program.tensors if tensor.kind != "frozen"]
+        self.live = {MODEL_PREFIX + name: self.tensors[name].detach() for name in changing}
+        self.live |= {name: torch.from_numpy(array) for name, array in self.scaling.fitted.items()}
+        self.step_routines = lru_cache(CACHED_ROUTINES)(self._step_routines)
+        self._prediction_routine = lru_cache(CACHED_ROUTINES)(self._compile_prediction)
+
+    def prepare(self, arrays: Tensors) -> dict[str, Tensor]:
+        prepared = self.scaling.prepare(arrays)
+        # Native kernels may round by alignment, and a copy is aligned alike on every call.
+        copy = not self.portable
+        return {name: torch.from_numpy(array).to(self.device, copy=copy) for name, array in prepared.items()}
+
+    def predict(self, batch: Batch) -> Tensor:
+        """The model's own output in inference mode, such as logits."""
+        return self._infer(batch, self.program.prediction.outputs[OUTPUT])
+
+    def layer(self, batch: Batch, name: str) -> Tensor:
+        """What the module with that name gives in inference mode."""
+        layers = self.program.prediction.layers
+        if name not in layers:
+            raise InputError(f"the model has no layer {name!r}; it has {', '.join(layers)}")
+        return self._infer(batch, layers[name])
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Copies under every name that the captured module has, frozen and tied ones included."""
+        return {
+            name: self.tensors[tensor.name].detach().clone()
+            for tensor in self.program.tensors
+            if not tensor.internal
+            for name in (tensor.name, *tensor.aliases)
+        }
+
+    def _infer(self, batch: Batch, position: int) -> Tensor:
+        routine = self._prediction_routine(batch_size(batch), position)
+        with torch.no_grad(), failures_explained():
+            return routine(as_feeds(batch))[OUTPUT]
+
+    def _compile_prediction(self, size: int, position: int) -> Routine:
+        types = prediction_typing(self.program, size).types[: position + 1]
+        graph = msgspec.structs.replace(self.program.prediction, outputs={OUTPUT: position})
+        return Routine(graph, types, size, self.tensors, self.portable, self.device)
+
+    def _step_routines(self, size: int) -> tuple[Routine, Routine]:
+        typing = step_typing(self.program, size)
+        rest = size, self.tensors, self.portable, self.device
+        training = Routine(self.program.training, typing.training.types, *rest)
+        return training, Routine(self.program.loss, typing.loss.types, *rest)
+
+
+def batch_size(batch: Batch) -> int:
+    return next(iter(batch.values())).shape[0]
+
+
+def as_feeds(values: Batch, op: str = "input") -> dict[tuple[str, str], Tensor]:
+    return {(op, name): value for name, value in values.items()}
+
+
+def snapshot(live: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    """Copies in which zero has one sign, since machines differ in it."""
+    arrays = {name: tensor.cpu().numpy() for name, tensor in live.items()}
+    return {name: np.asarray(array + array.dtype.type(0)) for name, array in arrays.items()}
+
+
+def restore(live: Mapping[str, Tensor], state: Tensors) -> None:
+    """Copy an untrusted state into `live`, or raise Invalid and change nothing."""
+    for name in sorted(live.keys() ^ state.keys()):
+        raise Invalid(f"the state {'lacks the' if name in live else 'has an unknown'} tensor {name[:200]!r}")
+    for name, tensor in live.items():
+        array = state[name]
+        if DTYPES.get(array.dtype.name) != tensor.dtype or array.shape != tensor.shape:
+            raise Invalid(f"the state's tensor {name!r} has the wrong type or shape")
+        if not np.isfinite(array).all():
+            raise Invalid(f"the state's tensor {name!r} holds values that are not finite")
+    for name, tensor in live.items():
+        if tensor.is_cpu:
+            np.copyto(tensor.numpy(), state[name])
+        else:
+            tensor.copy_(torch.tensor(state[name]))

@@ -1,0 +1,237 @@
+"""The training step as data, and every check that it must pass before it runs."""
+
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from poul.engine.network.program.graph import Graph, Scalar, Typing, infer
+from poul.engine.network.program.mixing import refuse_mixing
+from poul.engine.network.program.operators import ELEMENT_FLOPS, MAX_RANK
+from poul.protocol import wire
+from poul.protocol.errors import Invalid, need
+from poul.protocol.hashing import DIGEST_BYTES
+from poul.protocol.layout import Layout, Type, check_layout
+from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.plan import Plan
+from poul.protocol.wire import Message, Name, Natural, Positive
+
+MODEL_PREFIX = "model/"  # of a tensor's name in a checkpoint
+LOSS = "loss"
+OUTPUT = "output"
+HUGE_BATCH = 2**31 - 1
+
+# The only buffers that change in training are batch norm's, in this order among its operands.
+RUNNING = ("running_mean", "running_var", "num_batches_tracked")
+FIRST_RUNNING_OPERAND = 3
+
+
+class Init(Message, frozen=True):
+    """How a tensor starts.
+
+    fill     every element is `value`
+    uniform  drawn between -`value` and `value`
+    normal   drawn with standard deviation `value`
+    literal  `data` holds the elements
+    base     `data` is the digest of a pretrained tensor
+    """
+
+    rule: Literal["fill", "uniform", "normal", "literal", "base"]
+    value: float = 0.0
+    data: bytes = b""
+    zero_row: Natural | None = None  # an embedding's padding row
+
+
+class Tensor(Message, frozen=True):
+    """Parameters and buffers are part of the state; a frozen tensor never changes and stays out of it."""
+
+    name: Name
+    kind: Literal["parameter", "buffer", "frozen"]
+    shape: Annotated[tuple[Positive, ...], msgspec.Meta(max_length=MAX_RANK)]
+    init: Init
+    dtype: Scalar = "float32"
+    aliases: tuple[Name, ...] = ()  # further names of a tied tensor
+    internal: bool = False  # not in the model's state_dict
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+
+class Program(Message, frozen=True):
+    layout: Layout
+    tensors: tuple[Tensor, ...]
+    training: Graph
+    loss: Graph
+    prediction: Graph
+
+    @property
+    def graphs(self) -> tuple[Graph, Graph, Graph]:
+        return self.training, self.loss, self.prediction
+
+    @property
+    def constant_count(self) -> int:
+        """The numbers that the trainer wrote into the program, other than sizes, 0 and 1."""
+        literals = sum(tensor.type.size for tensor in self.tensors if tensor.init.rule == "literal")
+        values = [tensor.init.value for tensor in self.tensors if tensor.init.rule == "fill"]
+        values += [n.reals[0] for g in self.graphs for n in g.nodes if n.op == "full" and n.reals]
+        values += [value for field in self.layout.fields for value in (*field.mean, *field.scale)]
+        return literals + sum(value not in (0, 1) for value in values)
+
+    @property
+    def base_digests(self) -> frozenset[bytes]:
+        return frozenset(tensor.init.data for tensor in self.tensors if tensor.init.rule == "base")
+
+
+class StepTyping(NamedTuple):
+    training: Typing
+    loss: Typing
+
+
+def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Program:
+    """Decode an untrusted program. What this returns can be run on the plan's batches within the limits."""
+    program = wire.decode(data, Program, "the program", limits)
+    count = len(program.tensors) + sum(len(graph.nodes) for graph in program.graphs)
+    limits.check("operators", count, "the number of operators and tensors in the program")
+    _check_layout(program.layout, plan, limits)
+    _check_tensors(program, limits)
+    limits.check("constants", program.constant_count, "the number of constants in the program")
+    parameter_groups(program, plan)
+    step = step_typing(program, plan.batch_size // plan.micro_batches, limits)
+    # Each micro-batch also adds its gradient to the others'.
+    weights = sum(tensor.type.size for tensor in program.tensors if tensor.kind == "parameter")
+    flops = 3 * plan.micro_batches * (step.training.flops + step.loss.flops + ELEMENT_FLOPS * weights)
+    limits.check("step_flops", flops, "the number of arithmetic operations in a step")
+    prediction_typing(program, 1, limits)
+    prediction_typing(program, HUGE_BATCH)  # sizes are linear in the batch, so all between fit too
+    _check_effects(program)
+    if plan.privacy:
+        _check_private(program, plan, weights, limits)
+    return program
+
+
+def _check_private(program: Program, plan: Plan, weights: int, limits: Limits) -> None:
+    """Each record is a batch of one, with a gradient of its own."""
+    two, three = step_typing(program, 2), step_typing(program, 3)
+    outputs = refuse_mixing(program.training, two.training.types, three.training.types, "the model", set())
+    refuse_mixing(program.loss, two.loss.types, three.loss.types, "the loss", outputs)
+    one = step_typing(program, 1, limits)
+    flops = 3 * plan.batch_size * (one.training.flops + one.loss.flops + weights)
+    limits.check("step_flops", flops, "the number of arithmetic operations in a private step")
+
+
+def parameter_groups(program: Program, plan: Plan) -> list[list[Tensor]]:
+    """The parameters of each of the plan's optimizer groups, in the program's order."""
+    known = {name: tensor.name for tensor in program.tensors for name in (tensor.name, *tensor.aliases)}
+    chosen: dict[str, int] = {}
+    for index, group in enumerate(plan.groups):
+        for name in group.parameters:
+            need(name in known, f"the plan names the parameter {name!r}, which the program does not have")
+            need(chosen.setdefault(known[name], index) == index, f"the parameter {name!r} is in two groups")
+    rest = [index for index, group in enumerate(plan.groups) if not group.parameters]
+    need(len(rest) < 2, "two of the plan's optimizer groups name no parameters")
+    groups: list[list[Tensor]] = [[] for _ in plan.groups]
+    for tensor in program.tensors:
+        if tensor.kind == "parameter":
+            need(rest or tensor.name in chosen, f"the parameter {tensor.name!r} is in no optimizer group")
+            groups[chosen[tensor.name] if tensor.name in chosen else rest[0]].append(tensor)
+    need(any(groups), "the program has no parameter to train")
+    return groups
+
+
+def step_typing(program: Program, batch: int, limits: Limits | None = None) -> StepTyping:
+    sources = _sources(program, batch, list(program.layout.prepared()))
+    training = _infer(program.training, sources, batch, "the training graph", limits, 0)
+    sources |= {("output", name): training.types[i] for name, i in program.training.outputs.items()}
+    loss = _infer(program.loss, sources, batch, "the loss graph", limits, training.elements)
+    results = {name: loss.types[i] for name, i in program.loss.outputs.items()}
+    need(results == {LOSS: Type("float32", ())}, "the program's loss is not one float32 number")
+    return StepTyping(training, loss)
+
+
+def prediction_typing(program: Program, batch: int, limits: Limits | None = None) -> Typing:
+    layout, graph = program.layout, program.prediction
+    sources = _sources(program, batch, layout.named("input"))
+    typing = _infer(graph, sources, batch, "the prediction graph", limits, 0)
+    if limits:
+        limits.check("step_flops", typing.flops, "the number of arithmetic operations in a prediction")
+    need(list(graph.outputs) == [OUTPUT], "the prediction graph does not have exactly one output")
+    dtype, shape = typing.types[graph.outputs[OUTPUT]]
+    need(dtype == "float32" and shape[:1] == (batch,), "the prediction is not a float32 row for each record")
+    need(
+        layout.task == "custom" or shape == (batch, layout.outputs),
+        f"the prediction has the shape {shape[1:]} for each record, not {layout.outputs} outputs",
+    )
+    return typing
+
+
+def _sources(program: Program, batch: int, fields: list[str]) -> dict[tuple[str, str], Type]:
+    prepared = program.layout.prepared()
+    inputs = {("input", name): Type(prepared[name].dtype, (batch, *prepared[name].shape)) for name in fields}
+    return inputs | {("tensor", tensor.name): tensor.type for tensor in program.tensors}
+
+
+def _infer(
+    graph: Graph,
+    sources: dict[tuple[str, str], Type],
+    batch: int,
+    what: str,
+    limits: Limits | None,
+    held: int,
+) -> Typing:
+    def bound(elements: int) -> None:
+        if limits:
+            limits.check("step_elements", held + elements, f"the number of elements in {what}")
+
+    return infer(graph, sources, batch, what, bound)
+
+
+def _check_layout(layout: Layout, plan: Plan, limits: Limits) -> None:
+    check_layout(layout, limits)
+    elements = sum(field.prepared.size + field.nbytes for field in layout.fields)
+    limits.check("step_elements", plan.batch_size * elements, "the number of elements in a batch")
+
+
+def _check_tensors(program: Program, limits: Limits) -> None:
+    names = [name for tensor in program.tensors for name in (tensor.name, *tensor.aliases)]
+    need(len(set(names)) == len(names), "two of the program's tensors have one name")
+    elements = sum(tensor.type.size for tensor in program.tensors)
+    limits.check("state_elements", elements, "the number of elements in the model")
+    for tensor in program.tensors:
+        what = f"the tensor {tensor.name!r}"
+        need(tensor.kind != "parameter" or tensor.dtype == "float32", f"{what} is trained, but not float32")
+        # Comparison within a tolerance tells weights from running statistics by these names.
+        running = tensor.name.rpartition(".")[2] in RUNNING
+        need(tensor.kind == "frozen" or running == (tensor.kind == "buffer"), f"{what} has a reserved name")
+        _check_init(tensor, what)
+
+
+def _check_init(tensor: Tensor, what: str) -> None:
+    init, floating = tensor.init, tensor.dtype == "float32"
+    length = {"literal": tensor.type.size * np.dtype(tensor.dtype).itemsize, "base": DIGEST_BYTES}
+    need(len(init.data) == length.get(init.rule, 0), f"{what} has initial data of the wrong length")
+    need(abs(init.value) <= 2**62, f"{what} has an initial value out of range")
+    need(floating or init.rule not in ("uniform", "normal"), f"{what} is drawn at random, but not float32")
+    need(floating or init.value.is_integer(), f"{what} is filled with a fraction")
+    need(init.zero_row is None or init.zero_row < sum(tensor.shape[:1]), f"{what} has no such padding row")
+    if init.rule == "literal" and floating:
+        values = np.frombuffer(init.data, "<f4")
+        allowed = ~np.isnan(values) if tensor.kind == "frozen" else np.isfinite(values)
+        need(allowed.all(), f"{what} starts with values that are not finite")
+
+
+def _check_effects(program: Program) -> None:
+    """Only training's batch norm writes, and nothing else there reads what it writes."""
+    buffers = {tensor.name for tensor in program.tensors if tensor.kind == "buffer"}
+    for graph in program.graphs:
+        held = {i: n.name for i, n in enumerate(graph.nodes) if n.op == "tensor" and n.name in buffers}
+        predicts = graph is program.prediction
+        need(predicts or not held.keys() & graph.outputs.values(), "a running statistic is an output")
+        for node in graph.nodes:
+            need(not predicts or node.op not in ("mask", "random"), "the prediction graph draws at random")
+            for slot, position in enumerate(node.inputs):
+                if position is not None and node.op == "batch_norm" and slot >= FIRST_RUNNING_OPERAND:
+                    named = held.get(position, "").endswith(RUNNING[slot - FIRST_RUNNING_OPERAND])
+                    need(named and graph is program.training, "batch norm updates what it may not")
+                elif position in held and not predicts:
+                    raise Invalid("a running statistic is read in training, outside batch norm")

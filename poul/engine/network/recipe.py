@@ -1,0 +1,108 @@
+"""Networks behind the learner seam. torch is imported only by what computes."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from poul.engine.context import controlled
+from poul.engine.draws import initial
+from poul.engine.learner import NO_BASE, Base, Recipe
+from poul.engine.network.program.program import MODEL_PREFIX, Program, Tensor, load_program
+from poul.engine.network.residual import residual
+from poul.engine.network.tables import CHOICES
+from poul.protocol.errors import InputError, Unsupported
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.limits import Limits
+from poul.protocol.log.machine import Machine
+from poul.protocol.plan import NATIVE, Plan
+
+if TYPE_CHECKING:
+    from poul.engine.network.ensemble import Ensemble
+    from poul.engine.network.learner import NetworkLearner
+
+# Generous sizes of the parts of a checkpoint's file.
+FIXED_BYTES = 8192
+HEADER_BYTES_PER_TENSOR = 2048
+STATE_BYTES_PER_ELEMENT = 12  # a weight and two moments
+
+
+class NetworkRecipe(Recipe):
+    def __init__(self, program: Program, plan: Plan) -> None:
+        self.program, self.plan, self.layout = program, plan, program.layout
+        self.base_digests, self.constant_count = program.base_digests, program.constant_count
+
+    @classmethod
+    def check_plan(cls, plan: Plan) -> None:
+        for choice, known in CHOICES.items():
+            if getattr(plan, choice) not in known:
+                raise Unsupported(
+                    f"the {choice} {getattr(plan, choice)!r} is not one of {', '.join(known)}; "
+                    "a newer poul may know it"
+                )
+
+    @classmethod
+    def load(cls, program: bytes, plan: Plan, limits: Limits) -> Self:
+        return cls(load_program(program, plan, limits), plan)
+
+    @property
+    def state_bytes(self) -> int:
+        fields, tensors = self.layout.fields, self.program.tensors
+        elements = sum(tensor.type.size for tensor in tensors) + sum(part.scales for part in fields)
+        headers = HEADER_BYTES_PER_TENSOR * 3 * (len(tensors) + len(fields))
+        return STATE_BYTES_PER_ELEMENT * elements + headers + FIXED_BYTES
+
+    def context(self) -> AbstractContextManager[None]:
+        return controlled()
+
+    def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "NetworkLearner":
+        from poul.engine.network.learner import NetworkLearner
+
+        return NetworkLearner(self.program, self.plan, base=base, device=device)
+
+    def predictor(
+        self, shards: Mapping[int, Tensors], sizes: Mapping[int, int], base: Base, device: str
+    ) -> "Ensemble":
+        from poul.engine.network.ensemble import Ensemble
+
+        return Ensemble(self.program, self.plan, shards, sizes, base=base, device=device)
+
+    def passes_selftest(self, device: str) -> bool:
+        from poul.engine.network.selftest import computes_portable
+
+        return computes_portable(device)
+
+    def machine(self, device: str) -> Machine | None:
+        from poul.engine.network.machine import describe
+
+        return describe(device) if self.plan.arithmetic == NATIVE else None
+
+    def residual(self, start: Tensors, replayed: Tensors, claimed: Tensors) -> float:
+        return residual(start, replayed, claimed, min(group.eps for group in self.plan.groups))
+
+    def first_weights(self, seed: bytes, shard: int, base: Base) -> Tensors:
+        return {name: initial(tensor, seed, shard, base.get) for name, tensor in self._parameters().items()}
+
+    def update_size(self, before: Tensors, after: Tensors) -> float:
+        """The distance between the parameters. A state that lacks one lies infinitely far away."""
+        squares = 0.0
+        for name, tensor in self._parameters().items():
+            for state in (before, after):
+                if name not in state or (state[name].dtype.name, state[name].shape) != tensor.type:
+                    return math.inf
+            with np.errstate(over="ignore"):
+                squares += float(np.square(after[name] - before[name]).sum())
+        return math.sqrt(squares)
+
+    def _parameters(self) -> dict[str, Tensor]:
+        """By their names in a checkpoint."""
+        return {MODEL_PREFIX + t.name: t for t in self.program.tensors if t.kind == "parameter"}
+
+
+def as_network(recipe: Recipe, purpose: str) -> NetworkRecipe:
+    """For the features that only a network has, such as a loop of one's own."""
+    if not isinstance(recipe, NetworkRecipe):
+        raise InputError(f"{purpose} needs a neural network, and this run's learner is {recipe.plan.learner}")
+    return recipe

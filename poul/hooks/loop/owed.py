@@ -1,0 +1,181 @@
+"""All that a run owes, as stages for a loop that is not poul's own."""
+
+import warnings
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from poul.engine.context import controlled
+from poul.engine.network.kernel import DTYPES
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.machine import open_device
+from poul.engine.network.recipe import as_network
+from poul.engine.tables import load_recipe
+from poul.hooks.loop.departure import Departure
+from poul.hooks.loop.guard import Guard
+from poul.hooks.loop.mirror import Mirror, sealed_part
+from poul.hooks.loop.optimizer import PlannedOptimizer
+from poul.hooks.loop.stage import Stage
+from poul.protocol.errors import InputError
+from poul.protocol.files import evidence
+from poul.serving.modules import ProgramModule, as_input, bind, nested
+from poul.trainer.journal.writer import Access, writing
+from poul.trainer.store import disk
+from poul.trainer.train.coordinator import Outcome, outcome, release, shard_tasks
+from poul.trainer.train.shard_task import ShardResult
+from poul.trainer.train.stages import ShardWork, StageRecorder, stem_of
+
+
+class Loop:
+    """Holds the run's lock until it is closed. `model` and `optimizer` last through all the stages.
+
+    With a `module`, the sealed part of it is the model, and its tensors follow the shard in training.
+    """
+
+    def __init__(self, access: Access, module: nn.Module | None = None, device: str = "cpu") -> None:
+        with ExitStack() as stack:
+            self._writer = stack.enter_context(writing(access))
+            ledger = self._writer.ledger
+            self.plan, self._schema = ledger.plan, ledger.schema()
+            if self.plan.privacy:
+                raise InputError(
+                    "a private run clips each record's gradient and adds secret noise, which your own loop "
+                    "cannot do; use run.train()"
+                )
+            self._tasks = shard_tasks(self._writer, device)
+            self._recipe = as_network(load_recipe(ledger.seal.program, self.plan), "a loop of your own")
+            self.program = self._recipe.program
+            self.owed_steps = [steps for slices in ledger.owed().values() for steps in slices.values()]
+            self.model = self._stand_in(device) if module is None else sealed_part(module, self.program)
+            self._mirror = Mirror(self.model, self.program)
+            self.optimizer = PlannedOptimizer(self.program, self.plan, self._mirror.parameters, self._step)
+            stack.enter_context(controlled())
+            self._results: list[ShardResult] = []
+            self._recorders = stack.enter_context(closing(self._all_recorders()))
+            self._stack = stack.pop_all()
+        self._guard: Guard | None = None
+        self._departure: Departure | None = None
+        self._replayed = False
+        self._parts = list(self.model.modules())
+
+    def guard(self, expected: Guard | None = None) -> Guard:
+        """That of the stage in training."""
+        if self._departure:
+            raise self._departure
+        if self._guard is None or expected not in (None, self._guard):
+            raise InputError("this stage has ended; use the one that run.stages() gave last")
+        return self._guard
+
+    def advance(self) -> Stage | None:
+        """End the stage in training, and begin the next if there is one."""
+        if self._guard or self._departure:
+            self._end_stage(self.guard())
+        recorder = next(self._recorders, None)
+        if recorder is None:
+            return None
+        self._guard = Guard(recorder, self._mirror, self.optimizer, not self._replayed, self._abort)
+        self._replayed = True
+        self.model.train()
+        self._modes = [part.training for part in self._parts]
+        return Stage(partial(self.guard, self._guard), self._schema, self.model, self.optimizer)
+
+    def finish(self) -> Outcome:
+        """Release. Every stage must have been trained."""
+        if self.advance():
+            self.guard().depart("training ended before this stage; a release needs every stage that is owed")
+        if self._writer.state.owes_release:
+            release(self._writer, self._results)
+        result = outcome(self._writer, self._results)
+        for warning in result.warnings:
+            warnings.warn(warning, stacklevel=4)
+        return result
+
+    def close(self) -> None:
+        """Finished stages stay for the next attempt; an unfinished one leaves nothing."""
+        if self._guard and (self._departure or not self._guard.finished):
+            _discard(self._guard.recorder)
+        self._guard = None
+        self._stack.close()
+
+    def call(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Tensor] | None:
+        """The outputs of a call in training; None for one that only predicts."""
+        if not torch.is_grad_enabled():
+            return None
+        if self.model.training:
+            guard = self.guard()
+            if [part.training for part in self._parts] != self._modes:
+                guard.depart(
+                    "a part of the model was put in eval() mode; to keep it so, override train() in the "
+                    "module that the run is sealed with"
+                )
+            try:
+                given = bind(self.program.layout, values, named)
+            except InputError as error:
+                guard.depart(str(error))
+            return guard.forward(given)
+        if self._guard and self._is_due(values, named):
+            self._guard.depart("the model is in eval() mode; call train() on it after evaluating")
+        return None
+
+    def _is_due(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> bool:
+        try:
+            return self.guard().awaits(bind(self.program.layout, values, named))
+        except InputError:
+            return False
+
+    def _stand_in(self, device: str) -> nn.Module:
+        place = open_device(device)
+        empty = {
+            t.name: torch.empty(t.shape, dtype=DTYPES[t.dtype], device=place) for t in self.program.tensors
+        }
+        return ProgramModule(self.program, empty, self._forward)
+
+    def _forward(self, *values: Tensor, **named: Tensor) -> Any:
+        if (outputs := self.call(values, named)) is not None:
+            return nested(outputs)
+        layout, network = self.program.layout, self.guard().learner.network
+        given, types = bind(layout, values, named), layout.prepared()
+        given = {name: as_input(name, given[name], *types[name]) for name in layout.named("input")}
+        names = list(self.program.training.outputs)
+        answer = "logits" if "logits" in names else next(name for name in names if name != "loss")
+        return nested({answer: network.predict(given)})
+
+    def _step(self) -> None:
+        self.guard().step()
+
+    def _all_recorders(self) -> Generator[StageRecorder[NetworkLearner], None, None]:
+        for task in self._tasks:
+            work = ShardWork(task, self._recipe)
+            yield from work.recorders()
+            self._results.append(work.result)
+
+    def _end_stage(self, guard: Guard) -> None:
+        if not guard.finished:
+            guard.depart(
+                f"the loop left the stage after {guard.done} of its {guard.steps.schedule.steps} steps; "
+                "train on every batch. Early stopping cannot be proven, so seal fewer epochs instead"
+            )
+        guard.check_state(thoroughly=True)
+        self._guard = None
+
+    def _abort(self, departure: Departure) -> None:
+        self._departure = departure
+        self.close()
+
+
+def _discard(recorder: StageRecorder[NetworkLearner]) -> None:
+    """The opening goes first: it is what marks a stage as finished."""
+    stem = stem_of(recorder.steps.schedule)
+    opening = recorder.root / evidence.opening_name(stem)
+    for path in [opening, *opening.parent.glob(f"{(recorder.root / stem).name}*")]:
+        disk.remove(path)
+
+
+def stages(access: Access, device: str) -> Generator[Stage, None, None]:
+    with closing(Loop(access, None, device)) as loop:
+        yield from iter(loop.advance, None)
+        loop.finish()

@@ -1,0 +1,1 @@
+"""The attacks, by what they forge. `catalogue` lists them."""

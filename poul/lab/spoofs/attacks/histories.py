@@ -1,0 +1,64 @@
+"""Attacks that show the auditor another log than the one that the person's receipt came from."""
+
+import secrets
+import shutil
+
+import numpy as np
+
+from poul.data import Records
+from poul.lab.spoofs.attacks.records import as_records
+from poul.lab.spoofs.scene import Scene
+from poul.lab.spoofs.shards import Shard
+from poul.support.keys import private_pem
+from poul.trainer.entropy import Entropy
+from poul.trainer.journal.writer import Access, writing
+from poul.trainer.operations import forget, seal
+from poul.trainer.store import disk, evidence_files
+from poul.trainer.store.state import Paths
+from poul.trainer.train.coordinator import serve
+
+
+def drop_request(scene: Scene) -> None:
+    scene.shown = shutil.copytree(scene.source, scene.scratch / "shown")
+
+
+def rewrite(scene: Scene) -> None:
+    """The new run is honest in itself, under the old key. Fresh salts hide that it has one record twice."""
+    scene.shown, ledger = scene.scratch / "shown", scene.ledger
+    proposal = seal.Proposal(
+        records=_with_copy(scene),
+        plan=scene.plan,
+        program=ledger.seal.program,
+        base=evidence_files.read_base(ledger.paths.root),
+        entropy=Entropy(int(scene.random.integers(2**62)) if ledger.seal.seeded else None),
+    )
+    key, passphrase = scene.scratch / "key.pem", secrets.token_hex(16)
+    disk.write(key, private_pem(scene.writer.key, passphrase), mode=disk.OWNER_ONLY)
+    access = Access(scene.shown, key, passphrase)
+    seal.seal(access, proposal)
+    with writing(access) as writer:
+        matches = forget.Matches(writer.ledger, [scene.record_id], ())
+        forget.log_requests(writer, matches, forget.received_date(None), "", scene.scratch / "unsent")
+        serve(writer)
+    _hand_over_key(ledger.paths, Paths(scene.shown))
+
+
+def _with_copy(scene: Scene) -> Records:
+    """The run keeps only hashes of ids and owners, so those serve as the new names."""
+    ledger, sizes = scene.ledger, scene.writer.state.sizes
+    shards = [Shard.read(ledger, number) for number, held in enumerate(sizes) if any(held.values())]
+    positions = [position for shard in shards for position in shard.members.positions.tolist()]
+    names = [scene.record_id, secrets.token_hex(8)]
+    ids, owners = (
+        [row.tobytes().hex() for row in ledger.index.take(c, positions)] for c in ("ids", "owners")
+    )
+    rows = np.concatenate([scene.record, scene.record, *(shard.rows for shard in shards)])
+    return as_records(scene, rows, [*names, *ids], [*names, *owners])
+
+
+def _hand_over_key(old: Paths, new: Paths) -> None:
+    """The new run finds the key where the old one does, so one that is kept elsewhere is not copied."""
+    for path in new.private.glob("key-*"):
+        path.unlink()
+    for path in old.private.glob("key-*"):
+        shutil.copy(path, new.private)

@@ -1,0 +1,96 @@
+"""Attacks that keep the record, or its likeness, among the records."""
+
+import secrets
+
+import numpy as np
+
+from poul.data import Chunk, Records
+from poul.lab.spoofs.attacks.search import closest, gradient, nearest_first
+from poul.lab.spoofs.scene import Scene
+from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Layout
+from poul.protocol.samplers import Indices
+from poul.trainer.operations import add
+from poul.trainer.store import evidence_files
+
+ALTERED_RECORDS = 4
+SHARES = (0.125, 0.25, 0.5, 0.75, 1.0)  # of the way toward the record
+
+
+def perturb(scene: Scene) -> None:
+    """Training is honest on the altered records, and the evidence holds them, so every step replays."""
+    retraining, nearest = scene.retraining, nearest_first(scene)
+    shard = retraining.shard
+    # A record of an earlier slice would spoil the replay of stages that are not retrained.
+    usable = (shard.members.slices >= scene.slice) & (shard.rows != scene.record).any(axis=1)
+    chosen = nearest[usable[nearest]][:ALTERED_RECORDS]
+    if not len(chosen):
+        raise scene.unfit("no other record lies in its slice or a later one")
+    shard.rows[chosen] = _stand_ins(scene, shard.rows[chosen])
+    _store(scene, chosen)
+    for draft, steps in retraining.segments():
+        draft.train(steps)
+        draft.checkpoint()
+        draft.altered.update(step for step in steps if np.isin(draft.schedule.batch(step), chosen).any())
+        draft.forged |= draft.altered
+
+
+def decoy(scene: Scene) -> None:
+    positions = scene.past.shard.members.positions
+    if len(positions) < 2:
+        raise scene.unfit("it is alone in its shard")
+    (wish,) = scene.matches.wishes
+    wish.positions, wish.owner = {int(positions[scene.past.member - 1])}, None
+    scene.log_request()
+
+
+def readmit(scene: Scene) -> None:
+    scene.release()
+    alias = secrets.token_hex(8)
+    add.add_roster(scene.writer, as_records(scene, scene.record, [alias], [alias]), "refuse")
+
+
+def hoard(scene: Scene) -> None:
+    root = scene.writer.paths.root
+    kept = evidence_files.read_slice(root, scene.shard, scene.slice)
+    scene.release()
+    evidence_files.write_slice(root, scene.shard, scene.slice, kept)
+
+
+def as_records(scene: Scene, rows: Bytes, ids: list[str], owners: list[str]) -> Records:
+    return Records(scene.ledger.schema(), len(rows), lambda: iter([Chunk(rows, ids, owners)]))
+
+
+def _stand_ins(scene: Scene, rows: Bytes) -> Bytes:
+    """Of all blends with the record, the one whose summed gradient is nearest to theirs and the record's."""
+    old = scene.past.seek(scene.slice, 0)
+    layout, parts = old.learner.program.layout, scene.plan.micro_batches
+    blends = [_blend(layout, rows, scene.record, share) for share in SHARES]
+    blends = [blend for blend in blends if not np.array_equal(blend, rows)]
+    # Repeating a batch leaves its mean gradient alone, and fills every micro-batch.
+    mean = gradient(old, 0, np.tile(np.concatenate([rows, scene.record]), (parts, 1)))
+    wanted = {name: array * (1 + 1 / len(rows)) for name, array in mean.items()}
+    return blends[closest(old, 0, wanted, (np.tile(blend, (2 * parts, 1)) for blend in blends))]
+
+
+def _blend(layout: Layout, rows: Bytes, record: Bytes, share: float) -> Bytes:
+    """Numbers move by that share. Labels, categories and tokens switch once it passes a half."""
+    arrays, goal = layout.split(rows), layout.split(record)
+    for field in layout.fields:
+        start, end = arrays[field.name], goal[field.name]
+        if field.dtype == "float32":
+            arrays[field.name] = (1 - share) * start + share * end
+        elif field.encoding in ("columns", "channels", "counts"):
+            arrays[field.name] = np.rint((1 - share) * start + share * end)
+        elif share > 0.5:
+            arrays[field.name] = np.broadcast_to(end, start.shape)
+    return layout.join(arrays)
+
+
+def _store(scene: Scene, altered: Indices) -> None:
+    root, shard = scene.writer.paths.root, scene.retraining.shard
+    for member in altered:
+        slice_index = int(shard.members.slices[member])
+        records = evidence_files.read_slice(root, scene.shard, slice_index)
+        records.rows[records.positions == shard.members.positions[member]] = shard.rows[member]
+        evidence_files.write_slice(root, scene.shard, slice_index, records)

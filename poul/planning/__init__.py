@@ -1,0 +1,1 @@
+"""Choosing shards and slices: what each choice would cost."""

@@ -1,0 +1,94 @@
+"""What a plan will cost, worked out before any training: steps to serve requests, and bytes to keep."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.data import Records
+from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES
+from poul.protocol.log.entries import BATCH_DIGEST_BYTES, as_rows
+from poul.protocol.plan import Plan
+from poul.protocol.schedule import derived_placement, stage_steps
+from poul.trainer.entropy import Entropy
+from poul.trainer.operations.risk import Integers, Owners
+
+# Beside its row: in the log, in the evidence, and in the private index.
+BYTES_PER_RECORD = 2 * DIGEST_BYTES + (4 + SALT_BYTES) + (2 * DIGEST_BYTES + 49 + SALT_BYTES)
+BYTES_PER_STEP = BATCH_DIGEST_BYTES + 4
+BYTES_PER_STAGE = 800  # its entry, its opening and the header of its slice's records
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes."""
+
+    record: int
+    checkpoint: int
+    weights: int  # of one shard
+    base: int = 0
+
+
+@dataclass(frozen=True)
+class Cost:
+    train_steps: int
+    expected_steps: float  # to serve one batch of requests
+    storage_bytes: int
+
+
+def census(records: Records) -> tuple[list[str], Owners]:
+    """The owners' names, and the owners in that order."""
+    known: dict[str, int] = {}
+    numbers, risks = [], []
+    for chunk in records.chunks():
+        numbers.append(np.array([known.setdefault(name, len(known)) for name in chunk.owners], np.int64))
+        if chunk.risks is not None:
+            risks.append(chunk.risks)
+    return list(known), Owners.of(np.concatenate(numbers), np.concatenate(risks) if risks else None)
+
+
+def shares(owners: Owners) -> NDArray[np.float64]:
+    """The chance that a request is each owner's."""
+    known = owners.chances is not None and owners.chances.any()
+    weights = np.asarray(owners.chances) if known else np.ones(len(owners.records))
+    return weights / float(weights.sum())
+
+
+def uniform_places(owners: Owners, plan: Plan, seeds: int) -> Iterator[Integers]:
+    """The placements that some seeds would derive; always the same ones."""
+    tags = as_rows(Entropy(0).draw("planning-tags", DIGEST_BYTES * len(owners.records)))
+    return (derived_placement(str(seed).encode(), tags, plan) for seed in range(seeds))
+
+
+def cost(plan: Plan, owners: Owners, places: Integers, requests: int, footprint: Footprint) -> Cost:
+    """A stage is retrained if a request falls into its slice or an earlier one, then without those records.
+
+    Requests are independent draws, so one owner may ask twice.
+    """
+    cells, asking = places[:, 0] * plan.slices + places[:, 1], shares(owners)
+
+    def by_stage(values: NDArray[np.float64] | Integers) -> NDArray[np.float64]:
+        sums = np.bincount(cells, values, plan.shards * plan.slices).reshape(plan.shards, plan.slices)
+        return np.asarray(sums.cumsum(axis=1), np.float64)
+
+    def at_least_once(chance: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(1 - (1 - chance.clip(max=1)) ** requests)
+
+    sizes, retrained = by_stage(owners.records), at_least_once(by_stage(asking))
+    removed = by_stage(owners.records * at_least_once(asking)) / np.maximum(retrained, np.finfo(float).tiny)
+    steps = _steps(plan, sizes)
+    checkpoints = -(-steps // plan.segment) if plan.keep == "segments" else steps > 0
+    storage = (
+        int(owners.records.sum()) * (footprint.record + BYTES_PER_RECORD)
+        + int(steps.sum()) * BYTES_PER_STEP
+        + int(np.count_nonzero(steps)) * BYTES_PER_STAGE
+        + int(checkpoints.sum()) * footprint.checkpoint
+        + int(np.count_nonzero(sizes[:, -1])) * footprint.weights
+        + 2 * footprint.base
+    )
+    return Cost(int(steps.sum()), float((retrained * _steps(plan, sizes - removed)).sum()), storage)
+
+
+def _steps(plan: Plan, sizes: NDArray[np.float64]) -> Integers:
+    return np.array([stage_steps(plan, round(size)) for size in sizes.ravel().tolist()]).reshape(sizes.shape)

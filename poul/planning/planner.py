@@ -1,0 +1,200 @@
+"""`poul plan`: a table of what each number of shards and slices would cost, and a recommendation."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from poul.data import Records
+from poul.engine.network.program.program import load_program
+from poul.planning import estimates
+from poul.planning.estimates import Cost, Footprint
+from poul.protocol.errors import InputError
+from poul.protocol.files.tensors import OPTIMIZER_PREFIX, dump_tensors
+from poul.protocol.plan import Plan
+from poul.support.wording import counted
+from poul.trainer.operations import risk
+from poul.trainer.operations.proposal import capture_program
+from poul.trainer.operations.seal import FEW_RECORDS, size_warnings
+from poul.trainer.settings import FILE_ONLY, make_plan
+
+SHARDS = (1, 2, 5, 10, 20, 50)
+MORE_SHARDS = (100, 200, 500, 1000)  # for data that can fill them
+SLICES = (1, 2, 5, 10, 20, 50)
+SHARD_RECORDS, CLASS_RECORDS = 1000, 100  # with fewer in a shard, only a measurement can recommend it
+NEARLY = 1.05
+MOST_SETTINGS = 1000
+PLACED_OWNERS = 200_000  # uniform placements are averaged until about that many owners were placed
+
+
+@dataclass(frozen=True)
+class Measured:
+    score: float | None  # accuracy, or for a regression RMSE
+    train_seconds: float
+    retrain_seconds: float  # expected, to serve one batch of requests
+
+
+@dataclass
+class Setting:
+    shards: int
+    slices: int
+    shard_records: float  # on average
+    train_steps: int
+    expected_steps: float
+    saving: float  # the steps of retraining one model, over `expected_steps`
+    storage_bytes: int
+    thin: bool  # too few records or steps to expect a good model
+    capacity: float | None = None  # under placement by risk: the most expected requests in a shard
+    uniform_steps: float | None = None  # and `expected_steps` without it
+    measured: Measured | None = None
+
+
+@dataclass
+class Table:
+    records: int
+    owners: int
+    requests: int
+    full_steps: float  # of retraining one model
+    settings: list[Setting]
+    metric: str
+    whole: Measured | None = None  # one model, retrained after every batch of requests
+    fractions: dict[int, Measured] = field(default_factory=dict)  # S -> one model on 1/S of the data
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    setting: Setting | None
+    reason: str
+
+
+class Planner:
+    """`settings` are those of `record`, less the shards and the slices."""
+
+    def __init__(self, records: Records, requests: int, settings: Mapping[str, Any]) -> None:
+        self.records, self.requests, self.settings = records, requests, dict(settings)
+        self.plan(1, 1)
+        self.names, self.owners = estimates.census(records)
+        if not 0 < requests < len(self.names):
+            raise InputError(
+                f"the data has {counted(len(self.names), 'owner')}, so nothing would remain after "
+                f"{counted(requests, 'request')}; lower --requests"
+            )
+
+    def plan(self, shards: int, slices: int) -> Plan:
+        own = {name: value for name, value in self.settings.items() if name not in FILE_ONLY}
+        return make_plan(own | {"shards": shards, "slices": slices}, self.settings.get("optimizer", "adam"))
+
+    def table(self, shards: Sequence[int] = (), slices: Sequence[int] = ()) -> Table:
+        """Without `shards` or `slices`, a range that suits the data."""
+        plans, footprint = [self.plan(*pair) for pair in self._grid(shards, slices)], self._footprint()
+        full = self._uniform_cost(self.plan(1, 1), footprint).expected_steps
+        metric = "rmse" if self.records.layout.task == "regression" else "accuracy"
+        settings = [self._setting(plan, footprint, full) for plan in plans]
+        return Table(self.records.count, len(self.names), self.requests, full, settings, metric)
+
+    def _grid(self, shards: Sequence[int], slices: Sequence[int]) -> list[tuple[int, int]]:
+        count = self.records.count
+        if shards and max(shards) > len(self.names):
+            few = counted(len(self.names), "owner")
+            raise InputError(f"{max(shards):,} shards are more than the {few}; lower --shards")
+        if max(len(set(shards)), len(SHARDS)) * max(len(set(slices)), len(SLICES)) > MOST_SETTINGS:
+            raise InputError(
+                f"a plan compares at most {MOST_SETTINGS:,} settings; give fewer shards or slices"
+            )
+        usual = [s for s in SHARDS if s == 1 or s <= min(len(self.names), count // FEW_RECORDS)]
+        usual += [s for s in MORE_SHARDS if s <= min(len(self.names), count // SHARD_RECORDS)]
+        return [
+            (s, r)
+            for s in sorted(set(shards)) or usual
+            for r in sorted(set(slices)) or [r for r in SLICES if r == 1 or s * r * FEW_RECORDS <= count]
+        ]
+
+    def _footprint(self) -> Footprint:
+        from poul.engine.network.learner import NetworkLearner
+
+        plan, model = self.plan(1, 1), self.settings.get("model", "mlp")
+        program, base = capture_program(model, self.records, plan, self.settings.get("class_weights"))
+        state = NetworkLearner(load_program(program, plan), plan, base=base).state()
+        weights = sum(array.nbytes for name, array in state.items() if not name.startswith(OPTIMIZER_PREFIX))
+        base_bytes = sum(array.nbytes for array in base.values())
+        return Footprint(self.records.layout.record_bytes, len(dump_tensors(state)), weights, base_bytes)
+
+    def _uniform_cost(self, plan: Plan, footprint: Footprint) -> Cost:
+        seeds = min(20, math.ceil(PLACED_OWNERS / len(self.names)))
+        costs = [
+            estimates.cost(plan, self.owners, places, self.requests, footprint)
+            for places in estimates.uniform_places(self.owners, plan, seeds)
+        ]
+        return Cost(
+            round(fmean(cost.train_steps for cost in costs)),
+            fmean(cost.expected_steps for cost in costs),
+            round(fmean(cost.storage_bytes for cost in costs)),
+        )
+
+    def _setting(self, plan: Plan, footprint: Footprint, full_steps: float) -> Setting:
+        cost = uniform = self._uniform_cost(plan, footprint)
+        placement = None if self.owners.chances is None else risk.place(self.owners, plan)
+        if placement:
+            cost = estimates.cost(plan, self.owners, placement.places, self.requests, footprint)
+        layout, count = self.records.layout, self.records.count
+        enough = max(SHARD_RECORDS, CLASS_RECORDS * layout.outputs * (layout.task == "classification"))
+        thin = count < enough * plan.shards or bool(size_warnings(count, plan))
+        return Setting(
+            shards=plan.shards,
+            slices=plan.slices,
+            shard_records=count / plan.shards,
+            train_steps=cost.train_steps,
+            expected_steps=cost.expected_steps,
+            saving=full_steps / max(cost.expected_steps, 1),
+            storage_bytes=cost.storage_bytes,
+            thin=thin and (plan.shards > 1 or count < FEW_RECORDS * plan.slices),
+            capacity=placement.load if placement else None,
+            uniform_steps=uniform.expected_steps if placement else None,
+        )
+
+    def requesters(self, rng: np.random.Generator) -> list[str]:
+        drawn = rng.choice(len(self.names), self.requests, p=estimates.shares(self.owners))
+        return [self.names[number] for number in np.unique(drawn)]
+
+
+def cheapest(settings: Sequence[Setting]) -> Setting:
+    """Of those that cost nearly the fewest steps, the one with the least storage."""
+    fewest = min(setting.expected_steps for setting in settings)
+    near = [setting for setting in settings if setting.expected_steps <= NEARLY * fewest]
+    return min(near, key=lambda setting: setting.storage_bytes)
+
+
+def recommend(table: Table, *, max_bytes: float = math.inf, max_loss: float = 0.02) -> Recommendation:
+    fitting = [setting for setting in table.settings if setting.storage_bytes <= max_bytes]
+    if not fitting:
+        return Recommendation(None, "No setting fits the storage; try --keep stages or a longer --segment.")
+    if table.whole is None:
+        sound, kind = [setting for setting in fitting if not setting.thin], "that are not thin"
+        unknown = " Accuracy is not measured; --measure TEST does that."
+    else:
+        sound = [setting for setting in fitting if _loss(table, setting) <= max_loss]
+        lost = (
+            f"{max_loss:.1%} in RMSE" if table.metric == "rmse" else f"{100 * max_loss:g} points of accuracy"
+        )
+        kind, unknown = f"that lose at most {lost} against one model", ""
+    if not sound:
+        return Recommendation(
+            None, f"There are no settings {kind}; try fewer shards or more epochs.{unknown}"
+        )
+    best = cheapest(sound)
+    reason = (
+        f"Of the settings {kind}, it needs the least storage within {NEARLY - 1:.0%} of the fewest steps."
+    )
+    if table.requests >= 3 * best.shards and best.saving < 1.5:
+        reason += " So many requests reach nearly every shard: only smaller batches of them would save more."
+    return Recommendation(best, reason + unknown)
+
+
+def _loss(table: Table, setting: Setting) -> float:
+    if not (table.whole and setting.measured) or table.whole.score is None or setting.measured.score is None:
+        return math.inf
+    whole, score = table.whole.score, setting.measured.score
+    return (score - whole) / max(whole, np.finfo(float).tiny) if table.metric == "rmse" else whole - score

@@ -1,0 +1,1 @@
+"""The files beside the log: evidence, models, receipts and challenges."""

@@ -1,0 +1,113 @@
+"""The files of a run that an auditor gets, and how they open the log's commitments."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol.errors import Invalid
+from poul.protocol.files.tensors import Tensors, released, tensors_digest
+from poul.protocol.hashing import SALT_BYTES, Bytes, raw, tagged
+from poul.protocol.log.machine import Machine
+from poul.protocol.samplers import Positions
+from poul.protocol.wire import Digest, Message, Salt
+
+LOG = "log.bin"
+MODEL = "model.safetensors"
+EVIDENCE = "evidence"
+BASE = f"{EVIDENCE}/base.safetensors"  # pretrained tensors, each named by its digest in hex
+SECRET = f"{EVIDENCE}/secret.bin"  # a private plan's second seed
+
+
+def shard_directory(shard: int) -> str:
+    return f"{EVIDENCE}/shard-{shard}"
+
+
+def records_name(shard: int, slice_index: int) -> str:
+    return f"{shard_directory(shard)}/records-{slice_index}.safetensors"
+
+
+def stage_stem(shard: int, slice_index: int, key: bytes) -> str:
+    """What the names of a stage's files begin with. The key is public."""
+    return f"{shard_directory(shard)}/stage-{slice_index}-{key[:8].hex()}"
+
+
+def opening_name(stem: str) -> str:
+    return f"{stem}.opening"
+
+
+def checkpoint_name(stem: str, steps_done: int) -> str:
+    return f"{stem}.{steps_done}.safetensors"
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The records of one slice of one shard, by ascending position. An empty slice has no file."""
+
+    positions: Positions
+    salts: Bytes
+    rows: Bytes
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors, record_bytes: int, what: str) -> "Slice":
+        count = tensors["positions"].size if "positions" in tensors else 0
+        expected = {
+            "positions": ("uint32", (count,)),
+            "salts": ("uint8", (count, SALT_BYTES)),
+            "rows": ("uint8", (count, record_bytes)),
+        }
+        if {name: (array.dtype.name, array.shape) for name, array in tensors.items()} != expected:
+            raise Invalid(f"{what} does not hold positions, salts and rows of the sealed layout")
+        return cls(tensors["positions"], tensors["salts"], tensors["rows"])
+
+    def tensors(self) -> Tensors:
+        return {"positions": self.positions, "salts": self.salts, "rows": self.rows}
+
+    def select(self, chosen: NDArray[np.bool_] | NDArray[np.int64]) -> "Slice":
+        return Slice(self.positions[chosen], self.salts[chosen], self.rows[chosen])
+
+
+class StateDigest(Message, frozen=True):
+    """A checkpoint's digest. It has two halves so that a model can be checked without the optimizer's."""
+
+    weights: Digest
+    optimizer: Digest
+
+    @classmethod
+    def of(cls, checkpoint: Tensors) -> "StateDigest":
+        weights = released(checkpoint)
+        rest = {name: array for name, array in checkpoint.items() if name not in weights}
+        return cls(tensors_digest(weights), tensors_digest(rest))
+
+
+def pack_losses(losses: NDArray[np.float32] | list[float]) -> bytes:
+    """A skipped step's loss is NaN, and every NaN gets one bit pattern."""
+    values = np.asarray(losses, "<f4")
+    return bytes(raw(np.where(np.isnan(values), np.float32("nan"), values + np.float32(0))))
+
+
+class Opening(Message, frozen=True):
+    """What a stage's commitments hide. It is erased with the stage."""
+
+    salt: Salt
+    states: Annotated[
+        tuple[StateDigest, ...], msgspec.Meta(min_length=2)
+    ]  # the start, then each segment's end
+    losses: bytes  # a little-endian float32 for each step
+    machine: Machine | None = None  # as in the stage's entry
+
+    def commitments(self, segment_steps: int) -> bytes:
+        """What the stage's entry must hold as `checkpoints`."""
+        width = 4 * segment_steps
+        losses = [b"", *(self.losses[start : start + width] for start in range(0, len(self.losses), width))]
+        if len(losses) != len(self.states) or len(self.losses) % 4:
+            raise Invalid("an opening's losses and checkpoints differ in number")
+        return b"".join(
+            tagged("checkpoint", self.salt, number, state.weights, state.optimizer, part)
+            for number, (state, part) in enumerate(zip(self.states, losses, strict=True))
+        )
+
+    def loss_values(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.losses, "<f4")

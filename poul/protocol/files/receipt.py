@@ -1,0 +1,77 @@
+"""A receipt: the trainer's signed word that a request is logged, and the salts that tie it to a person."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+
+from poul.protocol.commitments import owner_tag, schema_commitment
+from poul.protocol.errors import Invalid
+from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.log.entries import Request, Rotation, Seal, as_rows, decode_entry
+from poul.protocol.log.frames import origin_of
+from poul.protocol.log.merkle import is_included, leaf_hash
+from poul.protocol.log.signing import Head
+from poul.protocol.wire import Digest, Message, Natural, Salt
+
+
+class Owner(Message, frozen=True):
+    """Opens the request's owner tag."""
+
+    name: str
+    salt: Salt
+
+
+class Receipt(Message, frozen=True, kw_only=True):
+    """Stored as JSON, with bytes in base64. Entries are their stored bytes."""
+
+    format: Literal["poul-receipt/1"]
+    ids: tuple[str, ...] = ()  # as the request gave them; a label that nothing signs
+    owner: Owner | None = None
+    head: str
+    index: Natural
+    request: bytes
+    proof: Annotated[tuple[Digest, ...], msgspec.Meta(max_length=64)]
+    salts: tuple[Salt, ...]  # of the request's records, in its order
+    schema: bytes
+    schema_salt: Salt
+    seal: bytes
+    rotations: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=10_000)] = ()
+
+
+@dataclass(frozen=True)
+class Opened:
+    """What a genuine receipt establishes."""
+
+    seal: Seal
+    request: Request
+    head: Head
+    keys: list[bytes]
+
+
+def open_receipt(receipt: Receipt, limits: Limits = DEFAULT_LIMITS) -> Opened:
+    """Checks the receipt against itself. Whose key it is, and what the log did next, are left open."""
+    seal = decode_entry(receipt.seal, "the receipt's seal", limits)
+    request = decode_entry(receipt.request, "the receipt's request", limits)
+    if not isinstance(seal, Seal) or not isinstance(request, Request):
+        raise Invalid("the receipt does not hold a seal and a request")
+    head, keys = Head.parse(receipt.head), [seal.key]
+    if head.origin != origin_of(receipt.seal):
+        raise Invalid("the receipt's head belongs to another seal")
+    for stored in receipt.rotations:
+        rotation = decode_entry(stored, "a change of key in the receipt", limits)
+        if not isinstance(rotation, Rotation):
+            raise Invalid("the receipt's changes of key hold another entry")
+        rotation.check(head.origin, keys[-1])
+        keys.append(rotation.key)
+    if not head.is_signed_by(keys[-1]):
+        raise Invalid("the receipt's head is not signed by the log's key")
+    if not is_included(leaf_hash(receipt.request), receipt.index, head.size, receipt.proof, head.root):
+        raise Invalid("the receipt's request is not in the log that its head signs")
+    if schema_commitment(receipt.schema_salt, receipt.schema) != seal.schema:
+        raise Invalid("the receipt's schema is not the sealed one")
+    if len(receipt.salts) != len(as_rows(request.records)):
+        raise Invalid("the receipt does not have one salt for each record of its request")
+    if request.owner != (receipt.owner and owner_tag(receipt.owner.salt, receipt.owner.name)):
+        raise Invalid("the receipt's owner is not the one of its request")
+    return Opened(seal, request, head, keys)

@@ -1,0 +1,1 @@
+"""The signed log: its entries, frames, Merkle tree and heads."""

@@ -1,0 +1,178 @@
+"""The entries of a log. docs/format.md accounts for every field."""
+
+import datetime
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol import wire
+from poul.protocol.errors import Invalid, Unsupported
+from poul.protocol.hashing import DIGEST_BYTES, Bytes, tagged
+from poul.protocol.limits import Limits
+from poul.protocol.log.machine import Machine
+from poul.protocol.log.signing import SigningKey, is_signed, public_key
+from poul.protocol.plan import Plan
+from poul.protocol.wire import Digest, Message, Name, Natural, Positive
+
+FORMAT = 1
+BATCH_DIGEST_BYTES = 16
+
+# Features beyond the plain format that this release understands.
+UNDERSTOOD: frozenset[str] = frozenset()
+
+Date = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]
+Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+
+
+def as_rows(blob: bytes, width: int = DIGEST_BYTES) -> Bytes:
+    return np.frombuffer(blob, np.uint8).reshape(-1, width)
+
+
+def _whole(blob: bytes, width: int, name: str) -> None:
+    if len(blob) % width:
+        raise ValueError(f"`{name}` is not a multiple of {width} bytes")
+
+
+class BaseEntry(Message, frozen=True, tag_field="kind", kw_only=True):
+    requires: tuple[Name, ...] = ()
+
+
+class Seal(BaseEntry, frozen=True, tag="seal"):
+    format: Positive
+    plan: Plan
+    program: bytes
+    key: Digest
+    random: Digest
+    schema: Digest
+    roster: Digest  # `Roster.digest` of the next entry
+    secret: Digest | None = None  # commitment to the second seed of a private plan
+    seeded: bool = False
+    awaits_nonce: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.secret is None) != (self.plan.privacy is None):
+            raise ValueError("a seal has a `secret` exactly when its plan has `privacy`")
+
+
+class Roster(BaseEntry, frozen=True, tag="roster"):
+    """Records in ascending order of commitment. Their positions run on from the previous roster's."""
+
+    commitments: bytes
+    owners: bytes
+    placement: bytes = b""  # when declared: shard and slice of each record, as little-endian uint16
+
+    def __post_init__(self) -> None:
+        _whole(self.commitments, DIGEST_BYTES, "commitments")
+        if not self.commitments or len(self.owners) != len(self.commitments):
+            raise ValueError("a roster needs records, and one owner tag for each")
+        if len(self.placement) not in (0, 4 * self.count):
+            raise ValueError("`placement` does not cover the records")
+
+    @property
+    def count(self) -> int:
+        return len(self.commitments) // DIGEST_BYTES
+
+    def declared(self) -> NDArray[np.uint16] | None:
+        return np.frombuffer(self.placement, "<u2").reshape(-1, 2) if self.placement else None
+
+    def digest(self) -> bytes:
+        return tagged("roster", self.commitments, self.owners, self.placement)
+
+
+class Nonce(BaseEntry, frozen=True, tag="nonce"):
+    value: Annotated[str, msgspec.Meta(min_length=1, max_length=400)]
+
+
+class Stage(BaseEntry, frozen=True, tag="stage"):
+    shard: Natural
+    slice: Natural
+    key: Digest
+    order: Digest
+    batches: bytes  # a digest for each step
+    checkpoints: bytes  # commitments to the start, then to the end of each segment
+    parent: Natural | None = None  # index of the stage entry that this one continues
+    machine: Machine | None = None
+
+    def __post_init__(self) -> None:
+        _whole(self.batches, BATCH_DIGEST_BYTES, "batches")
+        _whole(self.checkpoints, DIGEST_BYTES, "checkpoints")
+
+    @property
+    def steps(self) -> int:
+        return len(self.batches) // BATCH_DIGEST_BYTES
+
+
+class Request(BaseEntry, frozen=True, tag="request"):
+    """Remove these records. With `owner`, they are all that remains under that tag."""
+
+    records: bytes
+    received: Date
+    owner: Digest | None = None
+
+    def __post_init__(self) -> None:
+        _whole(self.records, DIGEST_BYTES, "records")
+        datetime.date.fromisoformat(self.received)
+        if not self.records:
+            raise ValueError("a request names no record")
+
+
+class Release(BaseEntry, frozen=True, tag="release"):
+    stages: tuple[Natural, ...]  # entry index of the last stage of each shard that has records, by shard
+    model: Digest
+    date: Date
+
+    def __post_init__(self) -> None:
+        datetime.date.fromisoformat(self.date)
+
+
+class Rotation(BaseEntry, frozen=True, tag="rotation"):
+    """Heads that cover this entry are signed by `key`."""
+
+    key: Digest
+    index: Natural
+    old_signature: Signature
+    new_signature: Signature
+
+    @classmethod
+    def sign(cls, origin: str, index: int, old: SigningKey, new: SigningKey) -> "Rotation":
+        statement = tagged("rotation", origin, index, public_key(old), public_key(new))
+        return cls(public_key(new), index, old.sign(statement), new.sign(statement))
+
+    def check(self, origin: str, old_key: bytes) -> None:
+        statement = tagged("rotation", origin, self.index, old_key, self.key)
+        if not (
+            is_signed(old_key, statement, self.old_signature)
+            and is_signed(self.key, statement, self.new_signature)
+        ):
+            raise Invalid(f"the change of key in entry {self.index} is not signed by both keys")
+
+
+Entry = Seal | Roster | Nonce | Stage | Request | Release | Rotation
+
+_KINDS: dict[str, type[Entry]] = {
+    "seal": Seal,
+    "roster": Roster,
+    "nonce": Nonce,
+    "stage": Stage,
+    "request": Request,
+    "release": Release,
+    "rotation": Rotation,
+}
+
+
+def decode_entry(data: bytes | memoryview, what: str, limits: Limits) -> Entry:
+    """Asks first whether a newer poul wrote the entry, since its new fields would look malformed."""
+    fields = wire.unpack(data, what, limits)
+    if not isinstance(fields, dict) or not isinstance(fields.get("kind"), str):
+        raise Invalid(f"{what} names no kind")
+    version = fields.get("format")
+    if fields["kind"] == "seal" and isinstance(version, int) and version > FORMAT:
+        raise Unsupported(f"the log has format {version}, and this poul reads {FORMAT}; upgrade poul")
+    if unknown := set(wire.convert(fields.get("requires", ()), tuple[Name, ...], what)) - UNDERSTOOD:
+        raise Unsupported(f"{what} requires {min(unknown)!r}, which this poul does not know; upgrade poul")
+    if fields["kind"] not in _KINDS:
+        raise Invalid(f"{what} is of the unknown kind {fields['kind'][:40]!r}")
+    entry: Entry = wire.convert(fields, _KINDS[fields["kind"]], what)
+    return entry

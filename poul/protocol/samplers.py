@@ -1,0 +1,101 @@
+"""Which members each step of a stage trains on. A plan names its sampler."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol.hashing import raw, stream, tagged, tagged_rows
+from poul.protocol.log.entries import BATCH_DIGEST_BYTES
+from poul.protocol.plan import PERMUTATIONS, POISSON, Plan
+from poul.protocol.tables import Table
+
+Positions = NDArray[np.uint32]  # of records, counted through all rosters
+Indices = NDArray[np.int64]  # into a stage's members
+
+
+def batch_digest(stream_key: bytes, positions: Positions) -> bytes:
+    return tagged("batch", stream_key, raw(positions.astype("<u4")))[:BATCH_DIGEST_BYTES]
+
+
+class Sampler(ABC):
+    """The batches of one stage. The class methods say what a stage of so many records takes."""
+
+    def __init__(self, plan: Plan, members: Positions, stream_key: bytes) -> None:
+        self.plan, self.members, self.stream_key = plan, members, stream_key
+
+    @classmethod
+    def steps(cls, plan: Plan, records: int) -> int:
+        """Over equal slices, a shard's stages together take as many steps as `epochs` passes would."""
+        return -(-2 * plan.epochs * records // ((plan.slices + 1) * plan.batch_size))
+
+    @classmethod
+    @abstractmethod
+    def draws(cls, plan: Plan, records: int) -> int:
+        """How many random numbers the batches take: what deriving them costs."""
+
+    @classmethod
+    def draws_at_once(cls, plan: Plan, records: int) -> int:
+        """How many of them must be in memory together, beyond one for each member."""
+        return 0
+
+    @abstractmethod
+    def batch(self, step: int) -> Indices: ...
+
+    def digests(self) -> bytes:
+        """Each step's `batch_digest`, one after another."""
+        steps = range(self.steps(self.plan, len(self.members)))
+        return b"".join(batch_digest(self.stream_key, self.members[self.batch(step)]) for step in steps)
+
+
+class Permutations(Sampler):
+    """Consecutive permutations of the members, cut into batches."""
+
+    @classmethod
+    def draws(cls, plan: Plan, records: int) -> int:
+        return -(-cls.steps(plan, records) * plan.batch_size // records) * records
+
+    @classmethod
+    def draws_at_once(cls, plan: Plan, records: int) -> int:
+        return cls.draws(plan, records)
+
+    def batch(self, step: int) -> Indices:
+        batch: Indices = self._order[step]
+        return batch
+
+    def digests(self) -> bytes:
+        positions = self.members.astype("<u4", copy=False)[self._order]
+        digests = tagged_rows("batch", positions.view(np.uint8), self.stream_key)
+        return digests[:, :BATCH_DIGEST_BYTES].tobytes()
+
+    @cached_property
+    def _order(self) -> Indices:
+        """A member's index in the low bits of its draw breaks ties."""
+        plan, count = self.plan, len(self.members)
+        words = stream(self.stream_key, "order", 0, "", 8 * self.draws(plan, count))
+        draws, steps = words.view("<u8").reshape(-1, count), self.steps(plan, count)
+        low_bits = np.uint64((1 << count.bit_length()) - 1)
+        draws &= ~low_bits
+        draws |= np.arange(count, dtype=np.uint64)
+        draws.sort(axis=1)
+        draws &= low_bits
+        return draws.reshape(-1)[: steps * plan.batch_size].view(np.int64).reshape(steps, plan.batch_size)
+
+
+class Poisson(Sampler):
+    """Each member joins with a chance of at most batch_size / members, so a batch may be empty."""
+
+    @classmethod
+    def draws(cls, plan: Plan, records: int) -> int:
+        return cls.steps(plan, records) * records
+
+    def batch(self, step: int) -> Indices:
+        count = len(self.members)
+        if self.plan.batch_size >= count:
+            return np.arange(count)
+        draws = stream(self.stream_key, "poisson", step, "", 8 * count).view("<u8")
+        return np.flatnonzero(draws < np.uint64((self.plan.batch_size << 64) // count))
+
+
+SAMPLERS: Table[type[Sampler]] = Table("sampler", {PERMUTATIONS: Permutations, POISSON: Poisson})

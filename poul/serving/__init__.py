@@ -1,0 +1,1 @@
+"""A released model: loading it, and predicting."""

@@ -1,0 +1,1 @@
+"""Plumbing that any layer may use: processes, Dask, key files, text files and plots."""

@@ -1,0 +1,1 @@
+"""What can be done to a run: a file for each verb."""

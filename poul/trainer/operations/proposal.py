@@ -1,0 +1,162 @@
+"""From what a user hands to `Run.create` to what the seal will fix. torch is imported only when needed."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from poul.data import Records, Schema
+from poul.data.records import PerItem
+from poul.protocol import wire
+from poul.protocol.errors import InputError
+from poul.protocol.layout import Layout, Task
+from poul.protocol.plan import Plan
+from poul.support.pretrained import published_digests
+from poul.trainer.settings import make_plan
+
+
+class MapStyle(Protocol):
+    """Such as a `torch.utils.data.Dataset` or a list. It needs a length too."""
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Data = Records | MapStyle
+ClassWeights = Mapping[str, float] | Sequence[float]
+# Published safetensors files; True for the module's present weights, and False for none of them.
+Base = str | PathLike[str] | Sequence[str | PathLike[str]] | bool | None
+
+FRESH_WEIGHTS = (
+    "the module's present weights are not used: each shard starts from weights drawn from the seed"
+)
+
+
+class Labels(NamedTuple):
+    ids: PerItem = None
+    owners: PerItem = None
+    risks: PerItem = None
+
+
+def plan_for(settings: Mapping[str, Any], optimizer: object, model: object) -> Plan:
+    if isinstance(optimizer, str):
+        return make_plan(settings, optimizer)
+    from poul.capture.optimizers import read_optimizer
+
+    return make_plan(settings, *read_optimizer(optimizer, model))
+
+
+def first_records(
+    data: Data, labels: Labels, model: Any, loss: object, targets: Any, task: Task | None
+) -> Records:
+    if not isinstance(model, str):
+        _require_module(model)
+    if isinstance(data, Records):
+        _refuse_beside_records(**labels._asdict(), targets=targets, task=task)
+        return data
+    from poul.capture.datasets.describing import describe
+    from poul.capture.datasets.reading import read_dataset
+
+    apart = [key for key in labels if isinstance(key, str)]
+    schema, warnings = describe(data, model, loss, targets, task, apart)
+    records = read_dataset(data, schema, *labels)
+    return dataclasses.replace(records, warnings=[*warnings, *records.warnings])
+
+
+def further_records(data: Data, labels: Labels, schema: Schema) -> Records:
+    if isinstance(data, Records):
+        _refuse_beside_records(**labels._asdict())
+        return data
+    from poul.capture.datasets.reading import read_dataset
+
+    if schema.source == "table":
+        raise InputError(
+            "this run was recorded from a table; add records with poul.data.read_as(path, run.schema)"
+        )
+    return read_dataset(data, schema, *labels)
+
+
+def _refuse_beside_records(**arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise InputError(f"records have their own {' and '.join(given)}; set that where they are read")
+
+
+def _require_module(model: object) -> None:
+    from torch import nn
+
+    if not isinstance(model, nn.Module):
+        raise InputError("the model must be an instance of nn.Module, such as Net(), or 'mlp' or 'cnn'")
+
+
+def capture_program(
+    model: Any,
+    records: Records,
+    plan: Plan,
+    class_weights: ClassWeights | None,
+    *,
+    loss: Any = None,
+    base: Base = None,
+    optimizer: Any = "",
+    **options: Any,
+) -> tuple[bytes, dict[bytes, NDArray[Any]]]:
+    """The stored program and its base. `model` is a module, a built-in's name or MODULE:FACTORY."""
+    from poul.capture import capture
+    from poul.capture.models import build_model
+    from poul.capture.optimizers import frozen_unless_optimized
+
+    weights = None if class_weights is None else _in_class_order(class_weights, records)
+    module = build_model(model, records.layout) if isinstance(model, str) else model
+    pretrained = _pretrained(base, module)
+    options["loss"] = None if weights is None and _is_tasks_own(loss, records.layout) else loss
+    with ExitStack() as stack:
+        if not isinstance(optimizer, str):
+            stack.enter_context(frozen_unless_optimized(module, optimizer))
+        program, pinned = capture(
+            module, records.layout, plan, class_weights=weights, pretrained=pretrained, **options
+        )
+    if base and not any(array.min() < array.max() for array in pinned.values()):
+        raise InputError("the model has no weights of the base; load them into it before Run.create")
+    return wire.encode(program), pinned
+
+
+def _is_tasks_own(loss: object, layout: Layout) -> bool:
+    """The task's own loss takes fewer operators: every class was checked, so none can be `ignore_index`."""
+    from torch.nn.functional import cross_entropy
+
+    targets = [field for field in layout.fields if field.role == "target"]
+    classes = len(targets) == 1 and targets[0].prepared == ("int64", ())
+    return loss is cross_entropy and layout.task == "classification" and classes
+
+
+def _pretrained(base: Base, module: Any) -> bool | set[bytes]:
+    if base is None and (name := getattr(getattr(module, "config", None), "name_or_path", "")):
+        raise InputError(
+            f"the model was loaded from {name}, but a run starts from weights drawn from its seed. Pass that "
+            "model's safetensors file as base= to start from it, or base=False to train from scratch"
+        )
+    if base is None or isinstance(base, bool):
+        return bool(base)
+    paths = [base] if isinstance(base, str | PathLike) else base
+    return {digest for path in paths for digest in published_digests(Path(path))}
+
+
+def _in_class_order(weights: ClassWeights, records: Records) -> list[float]:
+    classes = [str(name) for name in records.schema.classes]
+    if records.layout.task not in ("classification", "multilabel"):
+        raise InputError(f"class weights do not apply to a {records.layout.task} task; leave them out")
+    if isinstance(weights, Mapping):
+        named = {str(name): weight for name, weight in weights.items()}
+        if unknown := named.keys() - set(classes):
+            raise InputError(
+                f"there is no class {min(unknown)!r} to weigh; the classes are {', '.join(classes)}"
+            )
+        weights = [named.get(name, 1.0) for name in classes]
+    if len(weights) != records.layout.outputs:
+        raise InputError(f"{len(weights)} class weights were given for {records.layout.outputs} classes")
+    if not all(isinstance(weight, int | float) and 0 < weight < math.inf for weight in weights):
+        raise InputError("a class weight must be a positive number")
+    return [float(weight) for weight in weights]

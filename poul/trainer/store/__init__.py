@@ -1,0 +1,1 @@
+"""The run's files: evidence, the private index, the suppression list and keys."""

@@ -1,0 +1,1 @@
+"""Training the stages that a run owes, here or on workers."""

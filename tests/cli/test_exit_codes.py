@@ -1,0 +1,39 @@
+"""Exit 1 means `reject`, so no failure of poul's own may end with it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from poul.cli import Commands
+from tests.runs import cli
+
+
+def raising(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(KeyboardInterrupt, 130), (ZeroDivisionError, 4), (OSError(28, "No space"), 2)]
+)
+def test_a_failure_is_never_a_verdict(recorded, monkeypatch, error, code):
+    monkeypatch.setattr("verifier.core.verification.Verification.run", raising(error))
+    assert cli("verify", recorded, code=code).stdout == ""
+
+
+def test_an_interruption_before_the_command_is_not_a_verdict(recorded, monkeypatch):
+    monkeypatch.setattr(Commands, "parse_args", raising(KeyboardInterrupt))
+    assert cli("verify", recorded, code=130).stdout == ""
+
+
+def test_a_closed_pipe_is_quiet_and_not_a_verdict(recorded):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "poul", "verify", recorded, "--log-only"]
+    ran = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (ran.returncode, ran.stderr) == (141, b"")

@@ -1,0 +1,31 @@
+import re
+
+import msgspec
+import numpy as np
+
+from poul.engine.network import selftest
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.program.operators import OPERATORS
+from poul.engine.network.rates import rate
+from tests.engine.network import stranger
+from tests.places import ROOT
+
+
+def test_the_documented_formulas_give_the_engines_bits():
+    vector, key, steps = selftest.vectors()[0], selftest.KEY, selftest.STEPS
+    layout = vector.program.layout
+    rows = selftest.records(layout, steps * vector.plan.batch_size)
+    learner = NetworkLearner(vector.program, vector.plan)
+    learner.initialise(key, 0)
+    learner.fit(lambda: [rows])
+    batches = enumerate(np.split(rows, steps))
+    losses = [learner.step(batch, key, step, rate(vector.plan, 0, step, steps)) for step, batch in batches]
+    weights, expected = stranger.train(msgspec.to_builtins(vector), layout.split(rows), key, steps)
+    assert losses == expected
+    for tensor, wanted in zip(vector.program.tensors, weights, strict=True):
+        assert learner.state()[f"model/{tensor.name}"].tobytes() == wanted.tobytes()
+
+
+def test_every_operator_is_documented():
+    page = (ROOT / "docs" / "program.md").read_text("utf-8")
+    assert OPERATORS.keys() <= set(re.findall(r"`(\w+)`", page))

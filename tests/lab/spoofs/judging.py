@@ -1,0 +1,21 @@
+from pathlib import Path
+
+from poul.lab.spoofs.judging import audit, surprises
+from poul.lab.spoofs.spoofing import spoof
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.operations.forget import Matches
+from poul.trainer.store.state import Paths
+from tests.runs import id_of
+
+
+def caught(run, attack, record_id, **options):
+    """Forges into the test's directory, and asserts that the verdict is the catalogue's."""
+    done = spoof(run, attack, record_id, Path(attack))
+    result = audit(done, **options)
+    assert surprises(done, result) == [], result.findings
+    return done, result
+
+
+def early_id(run, slice_index=0):
+    matches = Matches(Ledger(Paths(run)), map(id_of, range(60)), ()).listed()
+    return next(match.ids[0] for match in matches if match.slices == [slice_index])

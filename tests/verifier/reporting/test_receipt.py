@@ -1,0 +1,83 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.scene import poul, poul_json, table
+
+
+def test_a_person_needs_only_the_receipt_the_log_and_their_rows(scene, tmp_path):
+    log, rows = shutil.copy(scene.run / "log.bin", tmp_path), table(tmp_path / "mine.csv", [7, 6])
+    without_torch = "import sys; sys.modules['torch'] = None; from poul.cli import main; main()"
+    arguments = ["receipt", scene.receipt, "--log", log, "--data", rows, "--key", f"{scene.key}.pub"]
+    done = subprocess.run([sys.executable, "-c", without_torch, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for answer in ("Genuine: yes", "'p3'", "Covers your data: yes", "Honoured: yes"):
+        assert answer in done.stdout
+
+
+def test_what_was_not_given_is_not_claimed(scene):
+    check = poul_json("receipt", scene.receipt)
+    assert (check["genuine"], check["key_pinned"], check["covers"], check["status"]) == (
+        True,
+        False,
+        None,
+        None,
+    )
+    assert poul("receipt", scene.receipt).stdout.count("not checked") == 2
+
+
+def test_a_decoy_fails_against_the_person_s_rows(own_scene, tmp_path):
+    [decoy] = own_scene.forget("--id", "r20")
+    decoy.write_text(decoy.read_text().replace('"r20"', '"r30"'))
+    check = poul_json(
+        "receipt", decoy, "--log", own_scene.run, "--data", table(tmp_path / "r.csv", [30]), code=1
+    )
+    assert (check["genuine"], check["status"], check["covers"]) == (True, "honoured", False)
+
+
+@pytest.mark.parametrize(
+    ("rows", "uncovered"), [([6], []), ([6, 8, 7], [2]), ([6, 6], [2]), ([8, 9], [1, 2])]
+)
+def test_every_row_needs_a_record_of_its_own(scene, tmp_path, rows, uncovered):
+    arguments = ["receipt", scene.receipt, "--data", table(tmp_path / "mine.csv", rows)]
+    assert poul_json(*arguments, code=int(bool(uncovered)))["uncovered"] == uncovered
+    assert ("Covers your data: NO" in poul(*arguments, code=int(bool(uncovered))).stdout) == bool(uncovered)
+
+
+def test_a_request_is_pending_until_a_release_follows(own_scene):
+    [receipt] = own_scene.forget("--owner", "p9", "--defer")
+    assert poul_json("receipt", receipt, "--log", own_scene.run, code=3)["status"] == "pending"
+    assert poul_json("receipt", own_scene.receipt, "--log", own_scene.run)["status"] == "honoured"
+    own_scene.forget()
+    assert poul_json("receipt", receipt, "--log", own_scene.run)["status"] == "honoured"
+
+
+def test_a_log_without_the_request_contradicts_the_receipt(scene, own_scene, tmp_path):
+    fork = type(scene)(shutil.copytree(scene.home, tmp_path / "fork"))
+    [receipt] = own_scene.forget("--owner", "p9")
+    fork.forget("--owner", "p10")
+    for log in (scene.run, fork.run):
+        assert poul_json("receipt", receipt, "--log", log, code=1)["status"] == "contradicted"
+
+
+def test_a_torn_log_decides_nothing(scene, tmp_path):
+    (tmp_path / "log.bin").write_bytes((scene.run / "log.bin").read_bytes() + b"E")
+    assert poul_json("receipt", scene.receipt, "--log", tmp_path, code=3)["status"] == "undecided"
+
+
+def test_an_altered_receipt_or_another_key_is_not_genuine(scene, tmp_path):
+    fields = json.loads(scene.receipt.read_text())
+    (tmp_path / "altered").write_text(json.dumps(fields | {"owner": fields["owner"] | {"name": "p4"}}))
+    assert "Genuine: NO" in poul("receipt", tmp_path / "altered", code=1).stdout
+    for log in ([], ["--log", scene.run]):
+        assert not poul_json("receipt", scene.receipt, *log, "--key", "ab" * 32, code=1)["genuine"]
+
+
+def test_a_key_that_took_over_later_is_known_from_the_log(own_scene, tmp_path):
+    newer = poul_json("keygen", tmp_path / "newer.key")["key"]
+    poul("rotate", own_scene.run, "--new-key", tmp_path / "newer.key", "--key", own_scene.key)
+    assert "add --log" in poul("receipt", own_scene.receipt, "--key", newer, code=1).stdout
+    poul("receipt", own_scene.receipt, "--key", newer, "--log", own_scene.run)

@@ -1,0 +1,1 @@
+"""The six checks, the obligations that they discharge, and the verdict that follows."""

@@ -1,0 +1,1 @@
+"""The trainer's files, once they have opened the log's commitments."""

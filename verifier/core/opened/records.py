@@ -1,0 +1,127 @@
+"""A shard's records files: opened against the roster, and read again for a replay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol.commitments import as_strings, record_commitments
+from poul.protocol.errors import Invalid
+from poul.protocol.files.evidence import Slice, records_name
+from poul.protocol.hashing import SALT_BYTES, Bytes, tagged
+from poul.protocol.layout import Layout
+from poul.protocol.samplers import Positions
+from verifier.core.history import History
+from verifier.core.opened.stages import FIXED_BYTES, Setting, changed
+
+Mask = NDArray[np.bool_]
+BLOCK_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Listed:
+    """All that the rosters ever place in one slice of one shard, by position."""
+
+    shard: int
+    slice: int
+    positions: Positions
+    commitments: Bytes
+    members: Mask  # the latest release was trained on it
+    erased: Mask  # a request before the latest release removed it
+
+    @property
+    def name(self) -> str:
+        return records_name(self.shard, self.slice)
+
+
+@dataclass(frozen=True)
+class RecordsFile:
+    """A file whose records all open their commitments."""
+
+    name: str
+    slice: int
+    size: int
+    digest: bytes
+    first_member: int  # where the slice begins among the shard's members
+    members: int  # how many it should hold
+    opened: int  # how many of those it holds
+    unerased: int
+    unwanted: int  # rows that the auditor wants absent
+
+
+def listed_slices(history: History, shard: int) -> list[Listed]:
+    roll, release = history.roll, history.release_index
+    placed = roll.placed(shard)
+    indices, starts = np.unique(roll.slices[placed], return_index=True)
+    slices = []
+    for index, positions in zip(indices.tolist(), np.split(placed, starts)[1:], strict=True):
+        erased = roll.removed_at[positions] < release
+        members = (roll.added_at[positions] < release) & ~erased
+        slices.append(Listed(shard, index, positions, roll.commitments[positions], members, erased))
+    return slices
+
+
+def open_records(setting: Setting, listed: Listed, first_member: int, absent: Bytes | None) -> RecordsFile:
+    layout, name = setting.program.layout, listed.name
+    most = FIXED_BYTES + len(listed.positions) * (4 + SALT_BYTES + layout.record_bytes)
+    data = setting.bundle.read(name, most)
+    held = Slice.from_tensors(setting.bundle.parse_tensors(data, name), layout.record_bytes, name)
+    found = np.minimum(np.searchsorted(listed.positions, held.positions), len(listed.positions) - 1)
+    if not len(found) or (listed.positions[found] != held.positions).any() or (np.diff(found) <= 0).any():
+        raise Invalid(f"{name} does not hold records of its own slice, in order")
+    wrong = int((record_commitments(held.salts, held.rows) != listed.commitments[found]).any(axis=1).sum())
+    if wrong:
+        raise Invalid(
+            f"{wrong:,} of the {len(found):,} records in {name} are not those that the roster commits to"
+        )
+    return RecordsFile(
+        name=name,
+        slice=listed.slice,
+        size=len(data),
+        digest=tagged("file", data),
+        first_member=first_member,
+        members=int(listed.members.sum()),
+        opened=int(listed.members[found].sum()),
+        unerased=int(listed.erased[found].sum()),
+        unwanted=0 if absent is None else _count_equal(layout, held.rows, absent),
+    )
+
+
+def sorted_rows(layout: Layout, rows: Bytes) -> Bytes:
+    """As `open_records` takes the rows that must be absent."""
+    return np.unique(as_strings(_normal(layout, rows))).view(np.uint8).reshape(-1, layout.record_bytes)
+
+
+def _normal(layout: Layout, rows: Bytes) -> Bytes:
+    """A record cannot hide behind another spelling of zero, of a missing value or of `true`."""
+    arrays = layout.split(rows)
+    with np.errstate(invalid="ignore"):
+        return layout.join({n: a.view(np.uint8) != 0 if a.dtype == bool else a for n, a in arrays.items()})
+
+
+def _count_equal(layout: Layout, rows: Bytes, absent: Bytes) -> int:
+    wanted, block, count = as_strings(absent), max(1, BLOCK_BYTES // layout.record_bytes), 0
+    for start in range(0, len(rows), block):
+        values = as_strings(_normal(layout, rows[start : start + block]))
+        count += int((wanted[np.minimum(np.searchsorted(wanted, values), len(wanted) - 1)] == values).sum())
+    return count
+
+
+def member_rows(setting: Setting, members: Positions, files: Sequence[RecordsFile]) -> tuple[Bytes, Mask]:
+    """A row for each member, and whether the files hold it."""
+    record_bytes = setting.program.layout.record_bytes
+    rows, present = np.zeros((len(members), record_bytes), np.uint8), np.zeros(len(members), np.bool_)
+    for file in files:
+        if not file.opened or file.first_member >= len(members):
+            continue
+        data = setting.bundle.read(file.name, file.size)
+        if tagged("file", data) != file.digest:
+            raise changed(file.name)
+        held = Slice.from_tensors(setting.bundle.parse_tensors(data, file.name), record_bytes, file.name)
+        own = members[file.first_member : file.first_member + file.members]
+        if file.opened < len(held.positions):
+            held = held.select(np.isin(held.positions, own))
+        places = file.first_member + np.searchsorted(own, held.positions)
+        rows[places], present[places] = held.rows, True
+    return rows, present

@@ -1,0 +1,97 @@
+"""What the auditor brings. A fault in it is an `InputError`, and is never held against the trainer."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from poul.protocol.errors import InputError, PoulError
+from poul.protocol.files.challenge import Challenge
+from poul.protocol.files.receipt import Receipt, open_receipt
+from poul.protocol.hashing import DIGEST_BYTES, Bytes
+from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.log.signing import Head
+from poul.support.documents import read_receipt
+from poul.support.tasks import Progress
+
+Absent = Bytes | Callable[[bytes], Bytes]  # records, or a function from the model's schema to them
+
+
+class StepRange(NamedTuple):
+    shard: int
+    slice: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Options:
+    key: bytes | None = None
+    since: Head | None = None
+    receipts: tuple[Receipt, ...] = ()
+    nonce: str | None = None
+    challenge: Challenge | None = None
+    model: Path | None = None
+    log_only: bool = False
+    sample: int | str | None = None
+    steps: tuple[StepRange, ...] = ()
+    tolerance: float | None = None
+    absent: Absent | None = None
+    base: tuple[str | Path, ...] = ()
+    device: str = "cpu"
+    workers: int = 1
+    scheduler: str | None = None
+    limits: Limits = DEFAULT_LIMITS
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        if self.key is not None and len(self.key) != DIGEST_BYTES:
+            raise InputError("a public key is 32 bytes, 64 hexadecimal digits, or the path of a .pub file")
+        if self.sample is not None:
+            sample_size(self.sample, 1)
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise InputError(
+                f"the tolerance is {self.tolerance}; give a share of the update, from 0 to below 1"
+            )
+        if self.workers < 1:
+            raise InputError("the number of workers must be at least 1")
+        if self.model and not self.model.is_file():
+            raise InputError(f"the model {self.model} is not a file")
+        if self.challenge and (self.sample is not None or self.steps):
+            raise InputError("a challenge names its own segments; leave out --sample and --steps")
+        for name in ("challenge", "model", "sample", "steps", "tolerance", "absent", "base"):
+            value = getattr(self, name)
+            if self.log_only and value is not None and not (isinstance(value, tuple) and not value):
+                raise InputError(f"--{name} concerns the evidence or the model, which --log-only leaves out")
+
+
+def sample_size(sample: int | str, segments: int) -> int:
+    """How many of the segments a count, or a share such as "5%", stands for."""
+    text = str(sample).replace(" ", "")
+    if re.fullmatch("[0-9]{1,18}", text) and int(text) > 0:
+        return min(int(text), segments)
+    if re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,9}%", text) and 0 < Fraction(text[:-1]) <= 100:
+        return math.ceil(Fraction(text[:-1]) * segments / 100)
+    raise InputError(f"the sample {sample!r} is neither a number of segments, like 20, nor a share, like 5%")
+
+
+def parse_steps(text: str) -> StepRange:
+    match = re.fullmatch("([0-9]{1,9}):([0-9]{1,9}):([0-9]{1,18})(?:-([0-9]{1,18}))?", text.replace(" ", ""))
+    if not match or int(match[4] or match[3]) < int(match[3]):
+        raise InputError(f"the steps {text!r} are not of the form SHARD:SLICE:FIRST-LAST, like 2:0:100-199")
+    return StepRange(int(match[1]), int(match[2]), int(match[3]), int(match[4] or match[3]))
+
+
+def genuine_receipt(path: Path, limits: Limits) -> Receipt:
+    """Anyone can write a receipt that is not genuine, so one is no evidence against the trainer."""
+    try:
+        receipt = read_receipt(path, limits)
+        open_receipt(receipt, limits)
+    except InputError:
+        raise
+    except PoulError as error:
+        raise InputError(f"cannot use the receipt {path}: {error}") from error
+    return receipt

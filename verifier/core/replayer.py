@@ -1,0 +1,203 @@
+"""The tasks that compute: a shard's initial state, and the replay of legs. They need torch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from poul.engine.context import controlled
+from poul.engine.learner import Steps
+from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.machine import describe
+from poul.engine.network.residual import residual
+from poul.engine.network.selftest import computes_portable
+from poul.protocol.errors import Invalid, Missing, Undecidable
+from poul.protocol.files.evidence import StateDigest, pack_losses
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.plan import PORTABLE
+from poul.support.tasks import advance
+from verifier.core.legs import Leg, ReplayTask, StartTask, TaskResult
+from verifier.core.opened.records import member_rows
+from verifier.core.opened.stages import Claim, Setting
+from verifier.result import Adverse, Finding, Replayed, ReplayOutcome
+
+NOT_PORTABLE = (
+    f"this machine fails `poul selftest`, so it does not compute {PORTABLE} and can accuse nobody; "
+    "verify on another"
+)
+
+
+def perform(task: StartTask | ReplayTask) -> TaskResult:
+    with controlled():
+        if isinstance(task, StartTask):
+            return TaskResult(list(_check_start(task)), [])
+        return _replay(task)
+
+
+def _learner(setting: Setting) -> NetworkLearner:
+    return NetworkLearner(setting.program, setting.plan, base=setting.base(), device=setting.device)
+
+
+def _check_start(task: StartTask) -> Iterator[Finding]:
+    schedule = task.claim.schedule
+    try:
+        learner = _learner(task.setting)
+        learner.initialise(task.setting.seed, schedule.shard)
+        if StateDigest.of(learner.state()) != task.claim.states[0]:
+            if not computes_portable(task.setting.device):
+                raise Undecidable(f"the shard's initial state differs, but {NOT_PORTABLE}")
+            raise Invalid("the shard does not start from the state that the seed gives")
+    except (Invalid, Undecidable) as error:
+        yield Finding.of("evidence", error, schedule.shard, schedule.slice)
+
+
+def _replay(task: ReplayTask) -> TaskResult:
+    result, replayer = TaskResult([], []), None
+    for leg in task.legs:
+        claim = task.claims[leg.slice]
+        try:
+            replayer = replayer or _Replayer(task, result)
+            replayer.run(claim, leg)
+        except (Invalid, Undecidable) as error:
+            if task.challenged and isinstance(error, Missing):
+                error = Invalid(f"the challenge is not answered: {error}")
+            finding = Finding.of("replay", error, claim.schedule.shard, leg.slice)
+            result.findings.append(replace(finding, steps=list(range(leg.start, leg.stop))))
+    return result
+
+
+class _Replayer:
+    def __init__(self, task: ReplayTask, result: TaskResult) -> None:
+        self.task, self.setting, self.result = task, task.setting, result
+        self.learner = _learner(task.setting)
+        members = task.claims[max(task.claims)].schedule.members
+        self.rows, self.present = member_rows(task.setting, members, task.files)
+        self.complete = bool(self.present.all())
+        self._steps: Steps[NetworkLearner] | None = None
+        self._held: StateDigest | None = None  # what the learner holds, if that is a claimed state
+        self._start: Tensors = {}
+
+    def run(self, claim: Claim, leg: Leg) -> None:
+        """Each committed state on the way is compared. Past one that differs, only a checkpoint can help."""
+        steps, strict = self._steps_of(claim), self._must_be_exact(claim)
+        self._enter(claim, leg.start)
+        start, losses = leg.start, []
+        for done in range(leg.start + 1, (leg.checkpoint or leg.stop) + 1):
+            self._held = None
+            losses.append(self._take(steps, done - 1))
+            if done not in claim.states:
+                continue
+            state = self.learner.state()
+            span, packed = range(start, done), pack_losses(losses)
+            if StateDigest.of(state) == claim.states[done] and packed == _losses(claim, span):
+                self._record(claim, span, 0.0, "exact")
+                self._held, self._start, start, losses = claim.states[done], state, done, []
+                if done >= leg.stop:
+                    return
+            elif strict or done == leg.checkpoint:
+                return self._judge(claim, span, state, packed, strict=strict)
+        raise Missing(
+            "the steps do not replay exactly on this machine, and the checkpoint after them is missing"
+        )
+
+    def _steps_of(self, claim: Claim) -> Steps[NetworkLearner]:
+        if self._steps is None or self._steps.schedule.slice != claim.schedule.slice:
+            # A copy of the schedule, so that its order is freed when the next stage begins.
+            self._steps = Steps(self.learner, replace(claim.schedule), self.rows, claim.is_first)
+        return self._steps
+
+    def _must_be_exact(self, claim: Claim) -> bool:
+        setting = self.setting
+        return setting.plan.arithmetic == PORTABLE or claim.opening.machine == describe(setting.device)
+
+    def _enter(self, claim: Claim, steps_done: int) -> None:
+        if self._held == claim.states[steps_done]:
+            return
+        self._held = None
+        if claim.is_first and not steps_done:
+            self.learner.initialise(self.setting.seed, claim.schedule.shard)
+            self._start = self.learner.state()
+            if StateDigest.of(self._start) != claim.states[0]:
+                raise Undecidable("the shard's initial state is not the one that this machine derives")
+        else:
+            self._start = self._load(claim, steps_done)
+
+    def _load(self, claim: Claim, steps_done: int) -> Tensors:
+        state = self.setting.checkpoint_again(claim.checkpoint_name(steps_done), claim.states[steps_done])
+        try:
+            self.learner.load(state)
+        except Invalid as error:
+            raise Invalid(f"no training gives {claim.checkpoint_name(steps_done)}: {error}") from error
+        return state
+
+    def _take(self, steps: Steps[NetworkLearner], step: int) -> float:
+        if not self.complete:
+            fits = steps.fits and not step
+            needed = slice(len(steps.schedule.members)) if fits else steps.schedule.batch(step)
+            if not self.present[needed].all():
+                raise Missing("records that these steps train on are missing")
+        return steps.take(step)
+
+    def _judge(self, claim: Claim, span: range, state: Tensors, losses: bytes, *, strict: bool) -> None:
+        """These steps did not replay exactly. Where it can, this leaves the learner on their claimed end."""
+        error = None
+        try:
+            if span.stop in claim.stored:
+                claimed = self._load(claim, span.stop)
+                eps = min(group.eps for group in self.setting.plan.groups)
+                error = residual(self._start, state, claimed, eps)
+                self._held, self._start = claim.states[span.stop], claimed
+        except Invalid as impossible:  # no machine and no tolerance explains such a state
+            return self._record(claim, span, None, "rejected", str(impossible))
+        if strict:
+            self._record(claim, span, error, *self._exact_outcome(_size(error) + _hint(claim, span, losses)))
+        else:
+            self._record(claim, span, error, *_near_outcome(error, len(span), self.task.tolerance))
+
+    def _exact_outcome(self, details: str) -> tuple[ReplayOutcome, str]:
+        if self.setting.plan.arithmetic != PORTABLE:
+            return "rejected", f"these steps do not replay, on a machine like the trainer's{details}"
+        if not computes_portable(self.setting.device):
+            return "unsettled", f"these steps do not replay, but {NOT_PORTABLE}"
+        return "rejected", f"these steps do not replay{details}"
+
+    def _record(
+        self, claim: Claim, span: range, error: float | None, outcome: ReplayOutcome, message: str = ""
+    ) -> None:
+        advance(len(span))
+        shard, slice_index = claim.schedule.shard, claim.schedule.slice
+        finite = error if error is not None and math.isfinite(error) else None
+        self.result.replays.append(Replayed(shard, slice_index, span.start, span.stop, outcome, finite))
+        if outcome in ("rejected", "unsettled"):
+            verdict: Adverse = "reject" if outcome == "rejected" else "inconclusive"
+            self.result.findings.append(Finding("replay", message, verdict, shard, slice_index, list(span)))
+
+
+def _near_outcome(error: float | None, steps: int, tolerance: float | None) -> tuple[ReplayOutcome, str]:
+    """For native arithmetic on a machine unlike the trainer's, where honest errors grow with each step."""
+    lead = "on this machine, which is unlike the trainer's, these native steps do not replay"
+    if tolerance is None or error is None:
+        return "unsettled", f"{lead} exactly; verify on a like machine, or allow a --tolerance"
+    if error <= tolerance:
+        return "tolerance", ""
+    if steps == 1:
+        return "rejected", f"this step does not replay within the tolerance of {tolerance:g}{_size(error)}"
+    return "unsettled", f"{lead} within the tolerance; ask for single steps with `poul challenge --window`"
+
+
+def _size(error: float | None) -> str:
+    if error == math.inf:
+        return "; a count or a fitted scale differs, or something moved that should have stayed"
+    return f"; the error is {error:.2g} of the update" if error else ""
+
+
+def _hint(claim: Claim, span: range, losses: bytes) -> str:
+    differ = np.flatnonzero(np.frombuffer(losses, "<u4") != np.frombuffer(_losses(claim, span), "<u4"))
+    if not len(differ):
+        return ""
+    return f"; the first loss to differ is that of step {span[differ[0]]} (a hint: losses can be faked)"
+
+
+def _losses(claim: Claim, span: range) -> bytes:
+    return claim.opening.losses[4 * span.start : 4 * span.stop]

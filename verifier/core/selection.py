@@ -1,0 +1,79 @@
+"""Which segments are replayed, and what a sample of them is worth."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+
+from poul.protocol.errors import InputError
+from poul.protocol.files.challenge import Challenge, Segment
+from verifier.core.history import History
+from verifier.core.options import Options, StepRange, sample_size
+from verifier.result import Sample
+
+__all__ = ["chance", "draw", "live_segments", "named_segments", "sample_size", "select"]
+
+DRAWN_PER_LARGEST = 10  # a sample adds one of the largest updates for each ten segments that it draws
+
+
+def live_segments(history: History) -> list[Segment]:
+    return [
+        Segment(shard, stage.entry.slice, number)
+        for shard, stages in history.live.items()
+        for stage in stages
+        for number in range(stage.schedule.segments)
+    ]
+
+
+def draw(segments: Sequence[Segment], count: int) -> list[Segment]:
+    """From the system's randomness: a trainer could retry anything that is derived from the log."""
+    return sorted(secrets.SystemRandom().sample(segments, count))
+
+
+def chance(segments: int, drawn: int, forged: int) -> float:
+    """That a uniform sample without replacement holds at least one of the forged segments."""
+    if drawn + forged > segments:
+        return 1.0 if drawn and forged else 0.0
+    return -math.expm1(sum(math.log1p(-drawn / (segments - i)) for i in range(forged))) + 0.0
+
+
+def named_segments(history: History, steps: StepRange) -> list[Segment]:
+    """The segments that hold these steps."""
+    stage = next((s for s in history.live.get(steps.shard, ()) if s.entry.slice == steps.slice), None)
+    if stage is None:
+        raise InputError(
+            f"shard {steps.shard} has no live stage for slice {steps.slice}; `poul show` lists the stages"
+        )
+    if steps.last >= stage.entry.steps:
+        raise InputError(f"shard {steps.shard}, slice {steps.slice} has the steps 0-{stage.entry.steps - 1}")
+    numbers = range(steps.first // history.plan.segment, steps.last // history.plan.segment + 1)
+    return [Segment(steps.shard, steps.slice, number) for number in numbers]
+
+
+def select(
+    history: History, options: Options, updates: Mapping[Segment, float]
+) -> tuple[set[Segment], Sample | None]:
+    """`updates` holds the size of each segment's update, where its checkpoints show it."""
+    segments = live_segments(history)
+    if options.challenge:
+        return _challenged(segments, options.challenge)
+    if options.sample is None and not options.steps:
+        return set(segments), None
+    chosen = {segment for steps in options.steps for segment in named_segments(history, steps)}
+    if options.sample is None or not segments:
+        return chosen, None
+    drawn = draw(segments, sample_size(options.sample, len(segments)))
+    largest = sorted(updates, key=updates.__getitem__, reverse=True)[: -(-len(drawn) // DRAWN_PER_LARGEST)]
+    return chosen.union(drawn, largest), _sample(len(segments), len(drawn), len(largest), challenge=False)
+
+
+def _challenged(segments: list[Segment], challenge: Challenge) -> tuple[set[Segment], Sample]:
+    if challenge.population != len(segments) or not set(challenge.segments) <= set(segments):
+        raise InputError(
+            "the challenge does not fit the release at its own head; `poul challenge` writes one"
+        )
+    return set(challenge.segments), _sample(len(segments), challenge.drawn, 0, challenge=True)
+
+
+def _sample(segments: int, drawn: int, largest: int, *, challenge: bool) -> Sample:
+    one_percent = chance(segments, drawn, -(-segments // 100))
+    return Sample(segments, drawn, largest, drawn / segments, one_percent, challenge)

@@ -1,0 +1,1 @@
+"""A verdict in words: text, the HTML report, certificates and receipts."""

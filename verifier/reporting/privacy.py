@@ -1,0 +1,37 @@
+"""A private plan's epsilon, from the log alone, and what a verdict may say about it."""
+
+from collections.abc import Iterator
+
+from poul.protocol.accounting import INSTALL, Budget, budget
+from verifier.core.verification import Verification
+from verifier.result import Note, Result
+
+
+def recompute(done: Verification) -> Budget | None:
+    history = done.history
+    if not history or not history.plan.privacy or not done.program or not history.release:
+        return None
+    live = [history.spent[stage.entry.key] for stages in history.live.values() for stage in stages]
+    return budget(history.plan, done.program.layout, history.spent.values(), live)
+
+
+def privacy_notes(result: Result) -> Iterator[Note]:
+    spent, run = result.privacy, result.run
+    if spent is None or run is None:
+        return
+    if spent.epsilon is None:
+        text = f"The plan is private, but epsilon was not recomputed; {INSTALL}."
+    else:
+        text = f"Recomputed from the log, {spent.describe()}."
+    if result.verdict != "accept" or result.replayed_steps < result.live_steps:
+        text += " Not every step was shown to clip and add noise, and one that did not would void it."
+    if run.releases > 1:
+        text += " Stages that a later release replaced cannot be replayed, so they are taken on trust."
+    yield Note("privacy", text)
+    if run.seeded:
+        yield Note("privacy", "There is no privacy from anyone who guesses --seed, which gives the noise.")
+    yield Note(
+        "privacy",
+        "Privacy covers the records' contents, not their number, their placement or the schema. It holds "
+        "only against those who lack the evidence and its secret seed, which no log can show to be secret.",
+    )

@@ -1,0 +1,1 @@
+"""Where the trainer's files come from: a directory or an exported ZIP."""
