@@ -27,6 +27,7 @@ class Options:
     drop: tuple[str, ...] = ()
     types: Mapping[str, str] = field(default_factory=dict)
     image_size: tuple[int, int] | None = None
+    category_capacity: int | None = None
 
     # How the file is saved.
     labels: Path | None = None

@@ -35,11 +35,13 @@ class Type(NamedTuple):
 class Field(Message, frozen=True):
     """One named array of every record, and how it is prepared for the model.
 
-    raw       passed as it is
-    columns   standardised element by element; a target is scaled back in predictions
-    channels  standardised along the first axis
-    buckets   each element is a hash bucket below `buckets`, and becomes a one-hot vector
-    counts    hashed n-gram counts, of which the model gets the square roots
+    raw         passed as it is
+    columns     standardised element by element; a target is scaled back in predictions
+    channels    standardised along the first axis
+    buckets     each element is a hash bucket below `buckets`, and becomes a one-hot vector
+    vocabulary  each element is a category's 64-bit hash, or 0 if it is missing. A network gets one
+                vector of `buckets` inputs for the whole field, and fits which category has which
+    counts      hashed n-gram counts, of which the model gets the square roots
 
     NaN is a missing value. With `flag_missing`, the model also learns which were missing.
     `mean` and `scale` are declared together, or else fitted by each shard's first stage.
@@ -49,7 +51,7 @@ class Field(Message, frozen=True):
     dtype: Dtype
     shape: Annotated[tuple[Positive, ...], msgspec.Meta(max_length=6)] = ()
     role: Literal["input", "target"] = "input"
-    encoding: Literal["raw", "columns", "channels", "buckets", "counts"] = "raw"
+    encoding: Literal["raw", "columns", "channels", "buckets", "vocabulary", "counts"] = "raw"
     flag_missing: bool = False
     buckets: Natural = 0
     mean: tuple[float, ...] = ()
@@ -73,6 +75,8 @@ class Field(Message, frozen=True):
         """One record's value as the model sees it. Missing flags follow the values on the first axis."""
         if self.encoding == "buckets":
             return Type("float32", (*self.shape, self.buckets))
+        if self.encoding == "vocabulary":
+            return Type("float32", (self.buckets,))
         if self.flag_missing:
             return Type("float32", (2 * math.prod(self.shape[:1]), *self.shape[1:]))
         if self.encoding != "raw" or self.dtype == "float32":
@@ -152,7 +156,16 @@ def check_layout(layout: Layout, limits: Limits) -> None:
 
 def _check_field(field: Field) -> None:
     what = f"the field {field.name!r}"
-    need((field.encoding == "buckets") == (field.buckets > 0), f"{what} must have buckets or not use them")
+    bucketed = field.encoding in ("buckets", "vocabulary")
+    need(bucketed == (field.buckets > 0), f"{what} must have buckets or not use them")
+    if field.encoding == "vocabulary":
+        plain = (field.dtype, len(field.shape), field.role, field.flag_missing) == (
+            "int64",
+            1,
+            "input",
+            False,
+        )
+        need(plain, f"{what} has a vocabulary, but is not an input with one row of int64 hashes")
     need(not field.buckets or "int" in field.dtype, f"{what} has buckets, but does not hold integers")
     need(len(field.mean) == len(field.scale), f"{what} must declare its mean and scale together")
     need(

@@ -11,8 +11,9 @@ from poul.protocol.layout import Field, Layout, Task
 from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.wire import Message, Name
 
-FORMAT = 1
-CATEGORY_BUCKETS = 128
+FORMAT = 1  # of every schema that needs nothing newer
+WIDE_FORMAT = 2  # of a table whose categories are 64-bit hashes
+CATEGORY_BUCKETS = 128  # in format 1
 TEXT_BUCKETS = 2048
 MAX_COLUMNS = 20_000
 MAX_TEXT_COLUMNS = 200
@@ -58,19 +59,19 @@ class Schema(Message, frozen=True, kw_only=True):
 
     @classmethod
     def for_arrays(cls, layout: Layout) -> "Schema":
-        return cls(format=FORMAT, source="fields", layout=layout)
+        return cls(format=format_for(layout), source="fields", layout=layout)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Schema":
         DEFAULT_LIMITS.check("document_bytes", len(data), "the size of the schema")
         plain = wire.unpack(data, "the schema")
         version = plain.get("format") if isinstance(plain, dict) else None
-        if isinstance(version, int) and version > FORMAT:
+        if isinstance(version, int) and version > WIDE_FORMAT:
             raise Unsupported(f"the schema has format {version}; a newer poul can read it")
         schema = wire.convert(plain, cls, "the schema")
         DEFAULT_LIMITS.check("record_bytes", schema.layout.record_bytes, "the size of a record")
         DEFAULT_LIMITS.check("items", schema.layout.outputs, "the number of outputs")
-        if schema.format != FORMAT or not schema._fits_layout():
+        if schema.format != format_for(schema.layout) or not schema._fits_layout():
             raise Invalid("the schema is malformed: its columns and classes do not fit its layout")
         return schema
 
@@ -80,6 +81,11 @@ class Schema(Message, frozen=True, kw_only=True):
     @property
     def target(self) -> Field | None:
         return next((field for field in self.layout.fields if field.role == "target"), None)
+
+    @property
+    def capacity(self) -> int:
+        """How many categories a network can tell apart, over all columns. 0 in format 1."""
+        return sum(field.buckets for field in self.layout.fields if field.encoding == "vocabulary")
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -101,25 +107,37 @@ class Schema(Message, frozen=True, kw_only=True):
             allowed = {"classification": [1], "multilabel": [1, layout.outputs], "custom": [0]}
             if not self.columns or len(self.labels) not in allowed.get(layout.task, [layout.outputs]):
                 return False
-            inputs = table_fields(self.columns)
+            inputs = table_fields(self.columns, self.capacity)
         else:
             inputs = [Field(INPUT, layout.fields[0].dtype, layout.fields[0].shape)]
         fields = (*inputs, *target_fields(layout.task, layout.outputs))
         return self.stores_like(Layout(fields, layout.task, layout.outputs))
 
 
+def format_for(layout: Layout) -> int:
+    """The oldest format that can describe the layout."""
+    return WIDE_FORMAT if any(field.encoding == "vocabulary" for field in layout.fields) else FORMAT
+
+
 def _storage(layout: Layout) -> list[object]:
-    fields = [(field.name, field.dtype, field.shape, field.role, field.buckets) for field in layout.fields]
+    # A vocabulary's capacity changes what a network sees, but no record's bytes.
+    fields = [
+        (f.name, f.dtype, f.shape, f.role, None if f.encoding == "vocabulary" else f.buckets)
+        for f in layout.fields
+    ]
     return [fields, layout.task, layout.outputs]
 
 
-def table_fields(columns: Sequence[Column]) -> list[Field]:
+def table_fields(columns: Sequence[Column], capacity: int) -> list[Field]:
+    """A `capacity` of 0 gives format 1's categories."""
     numbers = sum(column.numeric for column in columns)
     categories = sum(column.kind == "category" for column in columns)
     fields = []
     if numbers:
         fields.append(Field("numbers", "float32", (numbers,), encoding="columns", flag_missing=True))
-    if categories:
+    if categories and capacity:
+        fields.append(Field("categories", "int64", (categories,), encoding="vocabulary", buckets=capacity))
+    elif categories:
         fields.append(
             Field("categories", "uint8", (categories,), encoding="buckets", buckets=CATEGORY_BUCKETS)
         )

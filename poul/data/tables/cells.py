@@ -124,6 +124,17 @@ def categories(cells: Sequence[str], column: str, missing: frozenset[str]) -> By
     return np.fromiter(map(buckets.__getitem__, cells), np.uint8, len(cells))
 
 
+def category_hash(column: str, cell: str) -> int:
+    """A signed 64-bit number, and never 0, which is the missing value."""
+    digest = tagged("category", fold(column), keyword(cell).casefold())
+    return int.from_bytes(digest[:8], "little", signed=True) or 1
+
+
+def category_hashes(cells: Sequence[str], column: str, missing: frozenset[str]) -> NDArray[np.int64]:
+    hashes = {cell: 0 if clean(cell) in missing else category_hash(column, cell) for cell in set(cells)}
+    return np.fromiter(map(hashes.__getitem__, cells), np.int64, len(cells))
+
+
 def ngram_counts(cells: Sequence[str], missing: frozenset[str]) -> Bytes:
     """How often the tokens and pairs of tokens of each cell fall in each bucket, up to 255."""
     counts = np.zeros((len(cells), TEXT_BUCKETS), np.uint8)

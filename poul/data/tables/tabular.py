@@ -22,7 +22,15 @@ from poul.data.tables.table import Block, Table
 from poul.data.tables.targets import LabelProfile, check_labels, decide_target, encode_classes
 from poul.data.words import clean, fold, listed, shown
 from poul.protocol.errors import InputError
-from poul.protocol.schema import FORMAT, MAX_TEXT_COLUMNS, TARGET, Column, Schema, build_layout, table_fields
+from poul.protocol.schema import (
+    MAX_TEXT_COLUMNS,
+    TARGET,
+    Column,
+    Schema,
+    build_layout,
+    format_for,
+    table_fields,
+)
 
 Guard = Callable[[Iterator[Block]], Iterator[Block]]
 
@@ -45,10 +53,11 @@ def read_table(path: Path, options: Options, *, labelled: bool) -> Records:
     inputs = _decide_inputs(survey, candidates, warnings)
     task, classes = decide_target(_labels(survey), options.task, table.grid, warnings)
     columns = tuple(inputs.values())
+    layout = build_layout(table_fields(columns, options.category_capacity or 0), task, len(classes))
     schema = Schema(
-        format=FORMAT,
+        format=format_for(layout),
         source="table",
-        layout=build_layout(table_fields(columns), task, len(classes)),
+        layout=layout,
         classes=classes,
         columns=columns,
         labels=tuple(table.names[index] for index in roles.labels),
@@ -230,7 +239,8 @@ class Encoder:
             elif column.kind == "date":
                 stacks["numbers"].append(parse.dates(cells, self.date_format, self.missing))
             elif column.kind == "category":
-                stacks["categories"].append(parse.categories(cells, column.name, self.missing))
+                encode = parse.category_hashes if self.schema.capacity else parse.categories
+                stacks["categories"].append(encode(cells, column.name, self.missing))
             else:
                 texts[f"text{len(texts)}"] = parse.ngram_counts(cells, self.missing)
         return {name: np.stack(stack, axis=1) for name, stack in stacks.items() if stack} | texts

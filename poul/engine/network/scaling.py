@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poul.engine.network.vocabulary import Vocabulary
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import JOINED, Field, Layout
 
@@ -20,9 +21,9 @@ LARGEST_EXPONENT = 100
 
 
 class Scaling:
-    """Each standardised field's means and scales. `fitted` holds those that are part of the state."""
+    """The fields' means, scales and vocabularies. `fitted` holds those that are part of the state."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, private: bool = False) -> None:
         self.layout = layout
         self._undeclared = [field for field in layout.fields if field.scales and not field.mean]
         self._means = {f.name: np.array(f.mean or np.zeros(f.scales), np.float32) for f in layout.fields}
@@ -31,8 +32,14 @@ class Scaling:
         for field in self._undeclared:
             self.fitted[f"scaling/{field.name}/mean"] = self._means[field.name]
             self.fitted[f"scaling/{field.name}/scale"] = self._scales[field.name]
+        worded = [field for field in layout.fields if field.encoding == "vocabulary"]
+        self.vocabularies = {field.name: Vocabulary(field.buckets, hashed=private) for field in worded}
+        self._learnt = {} if private else self.vocabularies
+        self.fitted |= {f"scaling/{name}/keys": vocabulary.keys for name, vocabulary in self._learnt.items()}
 
     def reset(self) -> None:
+        for vocabulary in self._learnt.values():
+            vocabulary.keys[:] = 0
         for field in self._undeclared:
             self._means[field.name][:] = 0
             self._scales[field.name][:] = 1
@@ -50,6 +57,11 @@ class Scaling:
                     read(summaries[field.name], values)
         for name, summary in summaries.items():
             self._means[name][:], self._scales[name][:] = zip(*summary.coarse(), strict=True)
+
+    def fit_vocabularies(self, chunks: Callable[[], Iterable[Bytes]]) -> None:
+        """Before each stage, since its slice may bring new categories. A private plan reads nothing."""
+        for name, vocabulary in self._learnt.items():
+            vocabulary.fit(self.layout.split(rows)[name] for rows in chunks())
 
     def prepare(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The program's inputs from the given fields; targets may be left out."""
@@ -79,6 +91,8 @@ class Scaling:
             array = array.view(np.uint8) != 0  # a record may hold any byte there
         if field.encoding == "buckets":
             return _one_hot(array, field.buckets)
+        if field.encoding == "vocabulary":
+            return self.vocabularies[field.name].prepare(array)
         values = array.astype(field.prepared.dtype)
         if field.scales:
             columns = values.reshape(len(values), field.scales, -1)
