@@ -1,40 +1,18 @@
-"""Numbers from the keyed stream: initial weights, dropout and augmentation. The same in both arithmetics."""
+"""Numbers from the keyed stream, with the same bits on every machine. Any learner can use them."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.network.program.program import Tensor
-from poul.engine.network.rates import cos_pi
-from poul.protocol.errors import Invalid, Missing
-from poul.protocol.files.tensors import tensor_digest
-from poul.protocol.hashing import Bytes, stream
+from poul.protocol.hashing import stream
 
 Reals = NDArray[np.float64]
-# Gives so many bytes for the random operator with that address.
-Source = Callable[[str, int], Bytes]
+Real = TypeVar("Real", float, Reals)
 
 LN2 = 0.6931471805599453
 BLOCK = 2**15  # bounds the temporaries of a large draw
-
-
-def step_source(key: bytes, step: int, part: int, graph: str) -> Source:
-    return lambda node, length: stream(key, "operator", step, f"{graph}/{part}/{node}", length)
-
-
-def dropout_mask(source: Source, node: str, count: int, probability: float) -> NDArray[np.float32]:
-    """0 for a dropped element, and 1 / (1 - probability) for a kept one."""
-    kept = source(node, 2 * count).view("<u2") >= min(int(probability * 65536 + 0.5), 65535)
-    mask = kept.astype(np.float32)
-    mask *= np.float32(1.0 / (1.0 - probability))
-    return mask
-
-
-def integers(source: Source, node: str, count: int, choices: int) -> NDArray[np.int64]:
-    return source(node, 4 * count).view("<u4").astype(np.int64) * choices >> 32
 
 
 def _open_interval(words: NDArray[Any]) -> Reals:
@@ -68,35 +46,17 @@ def logarithm(x: Reals) -> Reals:
     return result
 
 
-def initial(tensor: Tensor, seed: bytes, shard: int, base: Callable[[bytes], Any]) -> NDArray[Any]:
-    """A fresh array that follows the tensor's rule. `base` looks a pretrained tensor up by digest."""
-    init, count = tensor.init, math.prod(tensor.shape)
-    values: NDArray[Any]
-    if init.rule == "fill":
-        values = np.full(count, init.value, tensor.dtype)
-    elif init.rule == "uniform":
-        values = uniform(seed, "initial", shard, tensor.name, count)
-        values *= 2.0
-        values -= 1.0
-        values *= init.value
-    elif init.rule == "normal":
-        values = normal(seed, "initial", shard, tensor.name, count)
-        values *= init.value
-    elif init.rule == "literal":
-        values = np.frombuffer(init.data, np.uint8 if tensor.dtype == "bool" else tensor.dtype)
-    else:
-        values = _pretrained(tensor, base(init.data))
-    values = values.astype(tensor.dtype).reshape(tensor.shape)
-    if init.zero_row is not None:
-        values[init.zero_row] = 0
-    return values
+def cos_pi(x: Real) -> Real:
+    """cos(pi * x) for x from 0 to 1, as the Taylor series of sin(pi * (1/2 - x))."""
+    angle = (0.5 - x) * math.pi
+    square = angle * angle
+    series = 1.0 - square / (20.0 * 21.0)
+    for n in range(18, 0, -2):
+        series = 1.0 - square / (n * (n + 1.0)) * series
+    return angle * series
 
 
-def _pretrained(tensor: Tensor, array: NDArray[Any] | None) -> NDArray[Any]:
-    if array is None or tensor_digest(array) != tensor.init.data:
-        raise Missing(f"the pretrained tensor {tensor.name!r} is not in the base; give the base that it pins")
-    if (array.dtype.name, array.shape) != tensor.type:
-        raise Invalid(f"the program declares {tensor.name!r} with another type or shape than its base has")
-    if tensor.kind != "frozen" and not np.isfinite(array).all():
-        raise Invalid(f"the pretrained tensor {tensor.name!r} holds values that are not finite")
-    return array
+def initial(*arguments: Any) -> NDArray[Any]:
+    from poul.engine.network.program.initial import initial
+
+    return initial(*arguments)

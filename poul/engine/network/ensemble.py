@@ -1,6 +1,6 @@
 """The released model: each shard predicts, and the plan says how their answers are joined."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, frozen_tensors, restore
 from poul.engine.network.portable import functions, statistics
 from poul.engine.network.program.program import OUTPUT, Program, prediction_typing
+from poul.engine.network.tables import AGGREGATIONS
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -38,6 +39,7 @@ class Ensemble:
         device: str = "cpu",
     ) -> None:
         self.program, self.plan, self._device = program, plan, open_device(device)
+        self._aggregate = AGGREGATIONS[plan.aggregation]
         frozen = frozen_tensors(program, base, self._device)
         self.networks: dict[int, Network] = {}
         for shard in sorted(shards):
@@ -122,22 +124,30 @@ class Ensemble:
         return network.scaling.scale_back(array) if task == "regression" else array
 
     def _join(self, answers: Array) -> Array:
-        task = self.program.layout.task
-        if self.plan.aggregation == "majority/1":
-            if task == "regression" or answers.ndim < 3:
-                return self._median(answers)
-            classes = np.arange(answers.shape[-1])
-            votes = answers > 0.5 if task == "multilabel" else answers.argmax(-1)[..., None] == classes
-            answers = np.where(np.isnan(answers), np.nan, votes)
-        sums = np.zeros(answers.shape[1:])
-        for weight, answer in zip(self._weights, answers, strict=True):
-            sums += float(weight) * answer.astype(np.float64)
-        return (sums / float(sum(self._weights))).astype(np.float32)
+        joined: Array = self._aggregate(answers, self._weights, self.program.layout.task)
+        return joined
 
-    def _median(self, answers: Array) -> Array:
-        """The smallest answer that half of the weight does not exceed."""
-        order = answers.argsort(axis=0, kind="stable")
-        reached = 2 * np.array(self._weights, np.float64)[order].cumsum(axis=0) >= sum(self._weights)
-        chosen = np.take_along_axis(order, reached.argmax(axis=0)[None], axis=0)
-        median: Array = np.take_along_axis(answers, chosen, axis=0)[0]
-        return median
+
+def average(answers: Array, weights: Sequence[int], task: str) -> Array:
+    sums = np.zeros(answers.shape[1:])
+    for weight, answer in zip(weights, answers, strict=True):
+        sums += float(weight) * answer.astype(np.float64)
+    return (sums / float(sum(weights))).astype(np.float32)
+
+
+def majority(answers: Array, weights: Sequence[int], task: str) -> Array:
+    """Each class's share of the vote, or the median where there are no classes."""
+    if task == "regression" or answers.ndim < 3:
+        return _median(answers, weights)
+    classes = np.arange(answers.shape[-1])
+    votes = answers > 0.5 if task == "multilabel" else answers.argmax(-1)[..., None] == classes
+    return average(np.where(np.isnan(answers), np.nan, votes), weights, task)
+
+
+def _median(answers: Array, weights: Sequence[int]) -> Array:
+    """The smallest answer that half of the weight does not exceed."""
+    order = answers.argsort(axis=0, kind="stable")
+    reached = 2 * np.array(weights, np.float64)[order].cumsum(axis=0) >= sum(weights)
+    chosen = np.take_along_axis(order, reached.argmax(axis=0)[None], axis=0)
+    median: Array = np.take_along_axis(answers, chosen, axis=0)[0]
+    return median

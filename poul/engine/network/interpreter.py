@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from poul.engine import draws
 from poul.engine.network import portable
 from poul.engine.network.kernel import DTYPES, Backward, Call
 from poul.engine.network.native import kernels as native
 from poul.engine.network.portable.exact import numpy_like_torch
+from poul.engine.network.program import generated
 from poul.engine.network.program.graph import Graph
 from poul.protocol.errors import LimitExceeded, Unsupported
 from poul.protocol.layout import Type
@@ -100,7 +100,7 @@ class Routine:
             instruction.last_use_of.extend(set(instruction.operands) - needed)
             needed.update(instruction.operands)
 
-    def _start(self, feeds: Feeds, source: draws.Source | None) -> list[Any]:
+    def _start(self, feeds: Feeds, source: generated.Source | None) -> list[Any]:
         values = self._preset.copy()
         for position, address in self._fed:
             values[position] = feeds[address]
@@ -109,9 +109,9 @@ class Routine:
             node, shape = self._graph.nodes[position], self._types[position].shape
             count, (setting,) = math.prod(shape), node.reals
             drawn = (
-                draws.dropout_mask(source, str(position), count, setting)
+                generated.dropout_mask(source, str(position), count, setting)
                 if node.op == "mask"
-                else draws.integers(source, str(position), count, int(setting))
+                else generated.integers(source, str(position), count, int(setting))
             )
             values[position] = torch.from_numpy(drawn).reshape(shape).to(self._device)
         return values
@@ -131,7 +131,7 @@ class Routine:
                 values[i] = None
         return {name: values[position] for name, position in self._graph.outputs.items()}
 
-    def __call__(self, feeds: Feeds, source: draws.Source | None = None) -> dict[str, Tensor]:
+    def __call__(self, feeds: Feeds, source: generated.Source | None = None) -> dict[str, Tensor]:
         """The outputs, which torch.autograd can differentiate unless gradients are switched off."""
         values = self._start(feeds, source)
         if not self._portable:
@@ -144,7 +144,7 @@ class Routine:
         results = _Bridge.apply(lambda: self._trace(values), names, list(variables), *variables.values())  # type: ignore[no-untyped-call]
         return dict(zip(names, results, strict=True))
 
-    def trace(self, feeds: Feeds, source: draws.Source) -> tuple[dict[str, Tensor], Pullback]:
+    def trace(self, feeds: Feeds, source: generated.Source) -> tuple[dict[str, Tensor], Pullback]:
         """The portable outputs, and the way back from their gradients. Call it with autograd off."""
         return self._trace(self._start(feeds, source))
 

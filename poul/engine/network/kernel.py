@@ -1,12 +1,14 @@
-"""What the two tables of operators share."""
+"""What the kernels of both arithmetics share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from poul.protocol.errors import InputError
+from poul.protocol.plan import Group
 
 DTYPES = {"float32": torch.float32, "int64": torch.int64, "bool": torch.bool}
 
@@ -24,6 +26,15 @@ class Call:
 # From the gradient of a result to those of its operands; any that is not wanted may be None or left off.
 Backward = Callable[[Tensor], Sequence[Tensor | None]]
 Traced = tuple[Tensor, Backward]
+
+
+class Span(NamedTuple):
+    """A stretch of the optimizer's flat vectors, as views. `moments` has one for SGD and two for Adam."""
+
+    group: Group
+    weights: Tensor
+    gradient: Tensor
+    moments: tuple[Tensor, ...]
 
 
 class OutOfRange(InputError):

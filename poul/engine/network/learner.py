@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from poul.engine import draws
 from poul.engine.learner import NO_BASE, Base, Learner, Steps
 from poul.engine.network.dp.gradient import PrivateGradient
 from poul.engine.network.dp.scaling import fit_privately
@@ -17,9 +16,11 @@ from poul.engine.network.interpreter import accumulate, failures_explained
 from poul.engine.network.kernel import OutOfRange, largest_magnitude
 from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, as_feeds, batch_size, frozen_tensors, restore, snapshot
-from poul.engine.network.optimizer import STEP_COUNT, Optimizer
+from poul.engine.network.optimizer import Optimizer
 from poul.engine.network.portable.exact import numpy_like_torch
-from poul.engine.network.program.program import LOSS, Program
+from poul.engine.network.program.generated import step_source
+from poul.engine.network.program.initial import initial
+from poul.engine.network.program.program import LOSS, STEP_COUNT, Program
 from poul.engine.network.rates import stage_rate
 from poul.protocol.errors import Invalid
 from poul.protocol.files.tensors import Tensors
@@ -57,7 +58,7 @@ class NetworkLearner(Learner):
             tensor.zero_()
         for declared in self.program.tensors:
             if declared.kind != "frozen":
-                values = draws.initial(declared, seed, shard, self._base.get)
+                values = initial(declared, seed, shard, self._base.get)
                 self.network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
         self.network.scaling.reset()
         self._state_changed()
@@ -118,12 +119,12 @@ class NetworkLearner(Learner):
     def forward(self, batch: Batch, key: bytes, step: int, part: int = 0) -> dict[str, Tensor]:
         """The outputs in training mode, for micro-batch `part`. This moves batch norm's statistics."""
         training, _ = self.network.step_routines(batch_size(batch))
-        return training(as_feeds(batch), draws.step_source(key, step, part, "training"))
+        return training(as_feeds(batch), step_source(key, step, part, "training"))
 
     def loss(self, outputs: Batch, batch: Batch, key: bytes, step: int, part: int = 0) -> Tensor:
         _, loss = self.network.step_routines(batch_size(batch))
         feeds = as_feeds(batch) | as_feeds(outputs, "output")
-        return loss(feeds, draws.step_source(key, step, part, "loss"))[LOSS]
+        return loss(feeds, step_source(key, step, part, "loss"))[LOSS]
 
     def backward(
         self, batch: Batch, key: bytes, step: int, part: int = 0, weight: float = 1.0
@@ -176,9 +177,9 @@ class NetworkLearner(Learner):
         training, loss = self.network.step_routines(batch_size(batch))
         feeds = as_feeds(batch)
         with torch.inference_mode(), numpy_like_torch():
-            outputs, to_weights = training.trace(feeds, draws.step_source(key, step, part, "training"))
+            outputs, to_weights = training.trace(feeds, step_source(key, step, part, "training"))
             feeds |= as_feeds(outputs, "output")
-            results, to_outputs = loss.trace(feeds, draws.step_source(key, step, part, "loss"))
+            results, to_outputs = loss.trace(feeds, step_source(key, step, part, "loss"))
             direct = to_outputs({LOSS: seed})
             through = to_weights({name: g for (op, name), g in direct.items() if op == "output"})
             gradients: dict[str, Tensor] = {}

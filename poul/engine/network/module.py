@@ -10,15 +10,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from poul.engine import draws
 from poul.engine.learner import Base
 from poul.engine.network.interpreter import Routine, failures_explained
 from poul.engine.network.kernel import DTYPES
-from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, Program, prediction_typing, step_typing
+from poul.engine.network.program.initial import initial
+from poul.engine.network.program.program import (
+    MODEL_PREFIX,
+    OUTPUT,
+    Program,
+    check_types,
+    prediction_typing,
+    step_typing,
+)
 from poul.engine.network.scaling import Scaling
+from poul.engine.network.tables import ARITHMETICS
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.tensors import Tensors
-from poul.protocol.plan import PORTABLE, Plan
+from poul.protocol.layout import Type
+from poul.protocol.plan import Plan
 
 Batch = Mapping[str, Tensor]
 
@@ -29,7 +38,7 @@ CACHED_ROUTINES = 8
 
 def frozen_tensors(program: Program, base: Base, device: torch.device) -> dict[str, Tensor]:
     return {
-        tensor.name: torch.tensor(draws.initial(tensor, FROZEN_SEED, 0, base.get), device=device)
+        tensor.name: torch.tensor(initial(tensor, FROZEN_SEED, 0, base.get), device=device)
         for tensor in program.tensors
         if tensor.kind == "frozen"
     }
@@ -41,7 +50,8 @@ class Network:
     def __init__(
         self, program: Program, plan: Plan, device: torch.device, given: Mapping[str, Tensor]
     ) -> None:
-        self.program, self.device, self.portable = program, device, plan.arithmetic == PORTABLE
+        self.program, self.device, self._arithmetic = program, device, ARITHMETICS[plan.arithmetic]
+        self.portable = self._arithmetic.portable
         self.scaling = Scaling(program.layout)
         self.tensors = dict(given)
         for tensor in program.tensors:
@@ -114,13 +124,11 @@ def snapshot(live: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
 
 def restore(live: Mapping[str, Tensor], state: Tensors) -> None:
     """Copy an untrusted state into `live`, or raise Invalid and change nothing."""
-    for name in sorted(live.keys() ^ state.keys()):
-        raise Invalid(f"the state {'lacks the' if name in live else 'has an unknown'} tensor {name[:200]!r}")
-    for name, tensor in live.items():
-        array = state[name]
-        if DTYPES.get(array.dtype.name) != tensor.dtype or array.shape != tensor.shape:
-            raise Invalid(f"the state's tensor {name!r} has the wrong type or shape")
-        if not np.isfinite(array).all():
+    check_types(
+        state, {n: Type(str(t.dtype).removeprefix("torch."), tuple(t.shape)) for n, t in live.items()}
+    )
+    for name in live:
+        if not np.isfinite(state[name]).all():
             raise Invalid(f"the state's tensor {name!r} holds values that are not finite")
     for name, tensor in live.items():
         if tensor.is_cpu:

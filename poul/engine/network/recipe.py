@@ -3,21 +3,32 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from poul.engine.context import controlled
-from poul.engine.draws import initial
 from poul.engine.learner import NO_BASE, Base, Recipe
-from poul.engine.network.program.program import MODEL_PREFIX, Program, Tensor, load_program
+from poul.engine.network.program.initial import initial
+from poul.engine.network.program.program import (
+    MODEL_PREFIX,
+    STEP_COUNT,
+    Program,
+    Tensor,
+    check_types,
+    load_program,
+    moment_name,
+)
 from poul.engine.network.residual import residual
-from poul.engine.network.tables import CHOICES
-from poul.protocol.errors import InputError, Unsupported
+from poul.engine.network.scaling import Scaling
+from poul.engine.network.tables import ARITHMETICS, CHOICES, OPTIMIZERS
+from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors
+from poul.protocol.layout import Type
 from poul.protocol.limits import Limits
 from poul.protocol.log.machine import Machine
-from poul.protocol.plan import NATIVE, Plan
+from poul.protocol.plan import Plan
 
 if TYPE_CHECKING:
     from poul.engine.network.ensemble import Ensemble
@@ -36,12 +47,8 @@ class NetworkRecipe(Recipe):
 
     @classmethod
     def check_plan(cls, plan: Plan) -> None:
-        for choice, known in CHOICES.items():
-            if getattr(plan, choice) not in known:
-                raise Unsupported(
-                    f"the {choice} {getattr(plan, choice)!r} is not one of {', '.join(known)}; "
-                    "a newer poul may know it"
-                )
+        for choice, table in CHOICES.items():
+            table.require(getattr(plan, choice))
 
     @classmethod
     def load(cls, program: bytes, plan: Plan, limits: Limits) -> Self:
@@ -53,6 +60,17 @@ class NetworkRecipe(Recipe):
         elements = sum(tensor.type.size for tensor in tensors) + sum(part.scales for part in fields)
         headers = HEADER_BYTES_PER_TENSOR * 3 * (len(tensors) + len(fields))
         return STATE_BYTES_PER_ELEMENT * elements + headers + FIXED_BYTES
+
+    def check_state(self, state: Tensors) -> None:
+        moments = {
+            moment_name(moment, tensor.name): tensor.type
+            for moment in OPTIMIZERS[self.plan.optimizer].moments
+            for tensor in self._parameters().values()
+        }
+        check_types(state, self._weight_types | moments | {STEP_COUNT: Type("int64", ())})
+
+    def check_weights(self, weights: Tensors) -> None:
+        check_types(weights, self._weight_types)
 
     def context(self) -> AbstractContextManager[None]:
         return controlled()
@@ -77,7 +95,7 @@ class NetworkRecipe(Recipe):
     def machine(self, device: str) -> Machine | None:
         from poul.engine.network.machine import describe
 
-        return describe(device) if self.plan.arithmetic == NATIVE else None
+        return None if ARITHMETICS[self.plan.arithmetic].portable else describe(device)
 
     def residual(self, start: Tensors, replayed: Tensors, claimed: Tensors) -> float:
         return residual(start, replayed, claimed, min(group.eps for group in self.plan.groups))
@@ -95,6 +113,11 @@ class NetworkRecipe(Recipe):
             with np.errstate(over="ignore"):
                 squares += float(np.square(after[name] - before[name]).sum())
         return math.sqrt(squares)
+
+    @cached_property
+    def _weight_types(self) -> dict[str, Type]:
+        types = {MODEL_PREFIX + t.name: t.type for t in self.program.tensors if t.kind != "frozen"}
+        return types | {name: Type(a.dtype.name, a.shape) for name, a in Scaling(self.layout).fitted.items()}
 
     def _parameters(self) -> dict[str, Tensor]:
         """By their names in a checkpoint."""

@@ -1,12 +1,87 @@
-"""The choices of a network's plan, each by its versioned name."""
+"""The choices of a network's plan, each by its versioned name. A name that is not here is an error.
 
-from collections.abc import Iterable, Mapping
+Code that needs torch is named by its path, so that a plan can be checked without importing torch.
+"""
 
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from poul.engine.draws import cos_pi
 from poul.protocol.plan import NATIVE, PORTABLE
+from poul.protocol.tables import Imported, Table
 
-CHOICES: Mapping[str, Iterable[str]] = {
-    "arithmetic": (PORTABLE, NATIVE),
-    "optimizer": ("sgd/1", "adam/1", "adamw/1"),
-    "schedule": ("constant/1", "linear/1", "cosine/1"),
-    "aggregation": ("soft/1", "majority/1"),
+Function = Callable[..., Any]
+
+
+def located(path: str) -> Imported:
+    """The code at "module:name" within this package."""
+    return Imported(f"{__package__}.{path}")
+
+
+@cache
+def imported(code: Any) -> Any:
+    return pkgutil.resolve_name(code.path) if isinstance(code, Imported) else code
+
+
+class Kernels(NamedTuple):
+    """The code of an operator or an optimizer, in each arithmetic."""
+
+    portable: Function | Imported
+    native: Function | Imported
+
+
+class Arithmetic(NamedTuple):
+    """Portable kernels give the same bits everywhere, and return their own backward function."""
+
+    field: str  # of `Kernels`
+    portable: bool
+
+    def choose(self, kernels: Kernels) -> Function:
+        kernel: Function = imported(getattr(kernels, self.field))
+        return kernel
+
+
+class UpdateRule(NamedTuple):
+    moments: tuple[str, ...]  # the state that it keeps for each parameter
+    kernels: Kernels
+
+
+def _updates(name: str) -> Kernels:
+    return Kernels(located(f"portable.updates:{name}"), located(f"native.updates:{name}"))
+
+
+ARITHMETICS: Table[Arithmetic] = Table(
+    "arithmetic",
+    {PORTABLE: Arithmetic("portable", portable=True), NATIVE: Arithmetic("native", portable=False)},
+)
+
+OPTIMIZERS: Table[UpdateRule] = Table(
+    "optimizer",
+    {
+        "sgd/1": UpdateRule(("momentum",), _updates("sgd")),
+        "adam/1": UpdateRule(("first", "second"), _updates("adam")),
+        "adamw/1": UpdateRule(("first", "second"), _updates("adamw")),
+    },
+)
+
+# Each maps the share of the training after the warm-up that is done to a factor for the learning rate.
+SCHEDULES: Table[Callable[[float], float]] = Table(
+    "schedule",
+    {
+        "constant/1": lambda done: 1.0,
+        "linear/1": lambda done: 1.0 - done,
+        "cosine/1": lambda done: min(1.0, max(0.0, 0.5 + 0.5 * cos_pi(done))),
+    },
+)
+
+# Each takes the shards' answers, their weights and the task, and gives the joint answer.
+AGGREGATIONS: Table[Function] = Table(
+    "aggregation", {"soft/1": located("ensemble:average"), "majority/1": located("ensemble:majority")}
+)
+
+# By the name of the plan's field.
+CHOICES: Mapping[str, Table[Any]] = {
+    table.what: table for table in (ARITHMETICS, OPTIMIZERS, SCHEDULES, AGGREGATIONS)
 }

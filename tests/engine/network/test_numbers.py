@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from poul.engine import draws
+from poul.engine.network.program import generated
 from poul.engine.network.rates import rate
 from poul.engine.network.residual import residual
 from poul.engine.network.scaling import Scaling
@@ -46,14 +47,16 @@ def test_each_encoding_is_prepared_as_documented():
 
 
 def test_draws_have_their_distributions():
-    count, source = 200_000, draws.step_source(KEY, 0, 0, "training")
+    count, source = 200_000, generated.step_source(KEY, 0, 0, "training")
     normal = np.sort(draws.normal(KEY, "test", 0, "", count))[::100]
     below = np.array([0.5 + 0.5 * math.erf(x / math.sqrt(2)) for x in normal])
     assert np.abs(below - np.arange(0, count, 100) / count).max() < 1.63 / math.sqrt(count)
-    mask = draws.dropout_mask(source, "0", count, 0.2)
+    mask = generated.dropout_mask(source, "0", count, 0.2)
     assert set(mask) == {0, 1.25}
     assert mask.mean() == pytest.approx(1, abs=0.005)
-    assert np.bincount(draws.integers(source, "1", count, 5)) / count == pytest.approx([0.2] * 5, abs=0.005)
+    assert np.bincount(generated.integers(source, "1", count, 5)) / count == pytest.approx(
+        [0.2] * 5, abs=0.005
+    )
 
 
 @pytest.mark.parametrize(

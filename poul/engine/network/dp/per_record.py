@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poul.engine import draws
 from poul.engine.network.dp.kernels import TOGETHER, WITH_STORED_WEIGHTS, Gradient, Lifted, dense, one_by_one
 from poul.engine.network.kernel import DTYPES, Call
 from poul.engine.network.module import Batch, batch_size
+from poul.engine.network.program import generated
 from poul.engine.network.program.graph import SOURCES, Graph, Node
 from poul.engine.network.program.program import LOSS, Program, step_typing
 from poul.protocol.layout import Type
@@ -127,10 +127,10 @@ class RecordGradients:
             return torch.arange(shape[1], device=self._device).expand(shape)
         address, size, (setting,) = str(value.position), value.type.size, node.reals
         drawn = [
-            draws.dropout_mask(source, address, size, setting)
+            generated.dropout_mask(source, address, size, setting)
             if node.op == "mask"
-            else draws.integers(source, address, size, int(setting))
-            for source in (draws.step_source(key, step, record, value.graph) for record in records)
+            else generated.integers(source, address, size, int(setting))
+            for source in (generated.step_source(key, step, record, value.graph) for record in records)
         ]
         return torch.from_numpy(np.stack(drawn)).reshape(shape).to(self._device)
 

@@ -1,5 +1,6 @@
 """The training step as data, and every check that it must pass before it runs."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ from poul.engine.network.program.mixing import refuse_mixing
 from poul.engine.network.program.operators import ELEMENT_FLOPS, MAX_RANK
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
+from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
 from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.layout import Layout, Type, check_layout
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
@@ -17,6 +19,7 @@ from poul.protocol.plan import Plan
 from poul.protocol.wire import Message, Name, Natural, Positive
 
 MODEL_PREFIX = "model/"  # of a tensor's name in a checkpoint
+STEP_COUNT = OPTIMIZER_PREFIX + "steps"
 LOSS = "loss"
 OUTPUT = "output"
 HUGE_BATCH = 2**31 - 1
@@ -86,6 +89,20 @@ class Program(Message, frozen=True):
 class StepTyping(NamedTuple):
     training: Typing
     loss: Typing
+
+
+def moment_name(moment: str, parameter: str) -> str:
+    """The name in a checkpoint of what the optimizer keeps for a parameter."""
+    return f"{OPTIMIZER_PREFIX}{moment}/{parameter}"
+
+
+def check_types(state: Tensors, types: Mapping[str, Type]) -> None:
+    """An untrusted state must have exactly these tensors."""
+    for name in sorted(types.keys() ^ state.keys()):
+        raise Invalid(f"the state {'lacks the' if name in types else 'has an unknown'} tensor {name[:200]!r}")
+    for name, kind in types.items():
+        if (state[name].dtype.name, state[name].shape) != kind:
+            raise Invalid(f"the state's tensor {name!r} has the wrong type or shape")
 
 
 def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Program:
