@@ -87,9 +87,11 @@ class NetworkLearner(Learner):
         return self.step(steps.batch(step), schedule.stream_key, step, stage_rate(schedule, step))
 
     def begin(self, steps: Steps[Any], step: int) -> None:
-        """A shard's very first step begins by fitting the scales to all of its stage's members."""
+        """Step 0 fits the vocabularies to the stage's members, and in a shard's first stage the scales."""
         if steps.fits and step == 0:
             self.fit(steps.chunks, steps.schedule.stream_key)
+        if step == 0:
+            self.network.scaling.fit_vocabularies(steps.chunks)
 
     def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
         """Train on one batch. Returns its loss, or NaN if the step was skipped and the state is unchanged."""

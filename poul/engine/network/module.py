@@ -52,7 +52,7 @@ class Network:
     ) -> None:
         self.program, self.device, self._arithmetic = program, device, ARITHMETICS[plan.arithmetic]
         self.portable = self._arithmetic.portable
-        self.scaling = Scaling(program.layout)
+        self.scaling = Scaling(program.layout, private=plan.privacy is not None)
         self.tensors = dict(given)
         for tensor in program.tensors:
             if tensor.name not in given:

@@ -44,6 +44,9 @@ class NetworkRecipe(Recipe):
     def __init__(self, program: Program, plan: Plan) -> None:
         self.program, self.plan, self.layout = program, plan, program.layout
         self.base_digests, self.constant_count = program.base_digests, program.constant_count
+        self.fits_each_stage = not plan.privacy and any(
+            f.encoding == "vocabulary" for f in self.layout.fields
+        )
 
     @classmethod
     def check_plan(cls, plan: Plan) -> None:
@@ -57,7 +60,7 @@ class NetworkRecipe(Recipe):
     @property
     def state_bytes(self) -> int:
         fields, tensors = self.layout.fields, self.program.tensors
-        elements = sum(tensor.type.size for tensor in tensors) + sum(part.scales for part in fields)
+        elements = sum(tensor.type.size for tensor in tensors) + sum(f.scales + f.buckets for f in fields)
         headers = HEADER_BYTES_PER_TENSOR * 3 * (len(tensors) + len(fields))
         return STATE_BYTES_PER_ELEMENT * elements + headers + FIXED_BYTES
 
@@ -117,7 +120,8 @@ class NetworkRecipe(Recipe):
     @cached_property
     def _weight_types(self) -> dict[str, Type]:
         types = {MODEL_PREFIX + t.name: t.type for t in self.program.tensors if t.kind != "frozen"}
-        return types | {name: Type(a.dtype.name, a.shape) for name, a in Scaling(self.layout).fitted.items()}
+        fitted = Scaling(self.layout, private=self.plan.privacy is not None).fitted
+        return types | {name: Type(array.dtype.name, array.shape) for name, array in fitted.items()}
 
     def _parameters(self) -> dict[str, Tensor]:
         """By their names in a checkpoint."""
