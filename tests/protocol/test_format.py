@@ -1,4 +1,4 @@
-"""docs/format.md against poul: its worked example, and a verifier that was written from it."""
+"""docs/spec/format.md against poul: its worked example, and a verifier that was written from it."""
 
 import re
 
@@ -16,7 +16,7 @@ from tests.protocol.handmade import Scribe, seal
 from tests.protocol.stranger import Stranger
 from tests.scene import poul, poul_json, table
 
-PAGE = ROOT / "docs" / "format.md"
+PAGE = ROOT / "docs" / "spec" / "format.md"
 SALT = b"s" * 16
 
 

@@ -27,5 +27,5 @@ def test_the_documented_formulas_give_the_engines_bits():
 
 
 def test_every_operator_is_documented():
-    page = (ROOT / "docs" / "program.md").read_text("utf-8")
+    page = (ROOT / "docs" / "spec" / "program.md").read_text("utf-8")
     assert OPERATORS.keys() <= set(re.findall(r"`(\w+)`", page))

@@ -97,5 +97,5 @@ def test_a_key_that_is_kept_elsewhere_signs_and_is_not_copied(tmp_path):
 
 
 def test_the_help_and_the_docs_list_every_attack():
-    shown, documented = cli("spoof", "--help").stdout, (ROOT / "docs/spoofs.md").read_text("utf-8")
+    shown, documented = cli("spoof", "--help").stdout, (ROOT / "docs/studies/spoofs.md").read_text("utf-8")
     assert [name for name in ATTACKS if f"  {name} " not in shown or f"| `{name}` |" not in documented] == []
