@@ -28,4 +28,4 @@ def test_the_documented_formulas_give_the_engines_bits():
 
 def test_every_operator_is_documented():
     page = (ROOT / "docs" / "spec" / "program.md").read_text("utf-8")
-    assert OPERATORS.keys() <= set(re.findall(r"`(\w+)`", page))
+    assert set(OPERATORS) <= set(re.findall(r"`(\w+)`", page))
