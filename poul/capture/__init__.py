@@ -13,7 +13,7 @@ from poul.capture.stored import Rule, Stored, require_float32_on_cpu
 from poul.capture.tasks import task_loss
 from poul.capture.walk import lower
 from poul.engine.network.program.graph import Graph
-from poul.engine.network.program.program import FIRST_RUNNING_OPERAND, LOSS, OUTPUT, Program, load_program
+from poul.engine.network.program.program import LOSS, OUTPUT, Program, load_program
 from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.layout import Layout, Type
@@ -73,8 +73,8 @@ def capture(
 
 
 def _updated(training: Graph) -> set[str]:
-    norms = [node for node in training.nodes if node.op == "batch_norm"]
-    return {training.nodes[i].name for n in norms for i in n.inputs[FIRST_RUNNING_OPERAND:] if i is not None}
+    positions = [node.inputs[slot] for node in training.nodes for slot in node.updated]
+    return {training.nodes[position].name for position in positions if position is not None}
 
 
 class _Capture:

@@ -9,7 +9,7 @@ import msgspec
 import torch
 
 from poul.engine.network.program.graph import Graph, Node, node_type
-from poul.engine.network.program.operators import broadcast
+from poul.engine.network.program.rules import broadcast
 from poul.protocol.errors import Invalid
 from poul.protocol.layout import FLOAT32_MAX, Type
 
@@ -185,7 +185,7 @@ class Builder:
             raise Cannot(f"as used here it {error}") from None
         for size in kind.shape:
             _encoded(size)
-        return self._append(node, kind, op not in ("mask", "random", "batch_norm"))
+        return self._append(node, kind, shared=not (node.operator.draw or node.operator.updates))
 
     def full(self, shape: Sequence[int], value: Operand, dtype: str) -> Value:
         if isinstance(value, Value | BatchCount):

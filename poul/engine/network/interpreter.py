@@ -1,19 +1,19 @@
-"""Runs one checked graph, for one batch size, on either table of operators."""
+"""Runs one checked graph, for one batch size, in either arithmetic."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from poul.engine.network import portable
 from poul.engine.network.kernel import DTYPES, Backward, Call
-from poul.engine.network.native import kernels as native
 from poul.engine.network.portable.exact import numpy_like_torch
-from poul.engine.network.program import generated
-from poul.engine.network.program.graph import Graph
+from poul.engine.network.program.generated import Source
+from poul.engine.network.program.graph import SOURCES, Graph, Node
+from poul.engine.network.tables import Arithmetic, Function
 from poul.protocol.errors import LimitExceeded, Unsupported
 from poul.protocol.layout import Type
 
@@ -23,12 +23,15 @@ Feeds = Mapping[Address, Tensor]
 Pullback = Callable[[Mapping[str, Tensor]], dict[Address, Tensor]]
 
 
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     position: int
-    kernel: Callable[..., Any]
+    kernel: Function
     call: Call
     operands: tuple[int, ...]  # an absent operand is the slot after the last value, which stays None
     last_use_of: list[int]
+
+
+Tape = list[tuple[Instruction, Backward]]
 
 
 @contextmanager
@@ -43,8 +46,12 @@ def failures_explained() -> Iterator[None]:
         raise Unsupported(f"this build of torch cannot run the program ({reason})") from error
 
 
-class Routine:
-    """`tensors` are bound once, so they must be changed in place."""
+def accumulate(sums: dict[Any, Tensor], key: object, term: Tensor) -> None:
+    sums[key] = sums[key] + term if key in sums else term
+
+
+class Compiled:
+    """A graph as a list of instructions. `tensors` are bound once, so they must be changed in place."""
 
     def __init__(
         self,
@@ -52,47 +59,53 @@ class Routine:
         types: Sequence[Type],
         batch: int,
         tensors: Mapping[str, Tensor],
-        is_portable: bool,
+        arithmetic: Arithmetic,
         device: torch.device,
     ) -> None:
-        self._graph, self._types, self._portable, self._device = graph, types, is_portable, device
+        self._graph, self._types, self._batch = graph, types, batch
+        self._arithmetic, self._device = arithmetic, device
         self._preset: list[Any] = [None] * (len(types) + 1)
         self._fed: list[tuple[int, Address]] = []
-        self._drawn: list[int] = []
-        self._instructions: list[_Instruction] = []
+        self._drawn: dict[int, Callable[..., NDArray[Any]]] = {}
+        self._instructions: list[Instruction] = []
         self._differentiable = [False] * (len(types) + 1)
         self._variables: list[tuple[int, Address]] = []
         with torch.inference_mode(False):
             for position in range(len(types)):
-                self._compile(position, batch, tensors)
+                self._compile(position, tensors)
         self._schedule_releases()
 
-    def _compile(self, position: int, batch: int, tensors: Mapping[str, Tensor]) -> None:
+    def _compile(self, position: int, tensors: Mapping[str, Tensor]) -> None:
         node, (dtype, shape) = self._graph.nodes[position], self._types[position]
-        differentiable = False
-        if node.op == "tensor":
-            self._preset[position] = tensors[node.name]
-            differentiable = tensors[node.name].requires_grad
-        elif node.op in ("input", "output"):
-            self._fed.append((position, (node.op, node.name)))
-            differentiable = node.op == "output" and dtype == "float32"
-        elif node.op == "full":
-            value = torch.tensor(node.reals[0], dtype=torch.float64).to(self._device, DTYPES[dtype])
-            self._preset[position] = value.expand(shape)
-        elif node.op == "arange":
-            self._preset[position] = torch.arange(shape[0], device=self._device)
-        elif node.op in ("mask", "random"):
-            self._drawn.append(position)
+        operator, settings = node.operator, node.settings(self._batch)
+        if node.op in SOURCES:
+            self._bind(position, node, tensors)
+        elif operator.constant:
+            value = torch.from_numpy(operator.constant(settings))
+            self._preset[position] = value.to(self._device, copy=True).expand(shape)
+        elif operator.draw:
+            self._drawn[position] = partial(operator.draw, settings)
         else:
             operands = tuple(len(self._types) if i is None else i for i in node.inputs)
             wanted = tuple(self._differentiable[i] for i in operands)
-            call = Call(node.settings(batch).ints, node.reals, DTYPES[dtype], wanted)
-            kernel = (portable if self._portable else native).KERNELS[node.op]
-            self._instructions.append(_Instruction(position, kernel, call, operands, []))
-            differentiable = any(wanted) and dtype == "float32" and node.op != "detach"
-        self._differentiable[position] = differentiable
-        if differentiable and not node.inputs:
+            call = Call(settings.ints, node.reals, DTYPES[dtype], wanted)
+            self._instructions.append(Instruction(position, self._kernel(node), call, operands, []))
+            self._differentiable[position] = any(wanted) and dtype == "float32" and operator.passes_gradient
+
+    def _bind(self, position: int, node: Node, tensors: Mapping[str, Tensor]) -> None:
+        if node.op == "tensor":
+            self._preset[position] = tensors[node.name]
+            differentiable = tensors[node.name].requires_grad
+        else:
+            self._fed.append((position, (node.op, node.name)))
+            differentiable = node.op == "output" and self._types[position].dtype == "float32"
+        if differentiable:
+            self._differentiable[position] = True
             self._variables.append((position, (node.op, node.name)))
+
+    def _kernel(self, node: Node) -> Function:
+        assert node.operator.kernels, "an operator with operands has kernels"
+        return self._arithmetic.choose(node.operator.kernels)
 
     def _schedule_releases(self) -> None:
         needed = set(self._graph.outputs.values())
@@ -100,29 +113,12 @@ class Routine:
             instruction.last_use_of.extend(set(instruction.operands) - needed)
             needed.update(instruction.operands)
 
-    def _start(self, feeds: Feeds, source: generated.Source | None) -> list[Any]:
-        values = self._preset.copy()
-        for position, address in self._fed:
-            values[position] = feeds[address]
-        for position in self._drawn:
-            assert source is not None, "only the prediction graph runs without a key, and it draws nothing"
-            node, shape = self._graph.nodes[position], self._types[position].shape
-            count, (setting,) = math.prod(shape), node.reals
-            drawn = (
-                generated.dropout_mask(source, str(position), count, setting)
-                if node.op == "mask"
-                else generated.integers(source, str(position), count, int(setting))
-            )
-            values[position] = torch.from_numpy(drawn).reshape(shape).to(self._device)
-        return values
-
-    def _execute(
-        self, values: list[Any], tape: list[tuple[_Instruction, Backward]] | None
-    ) -> dict[str, Tensor]:
+    def _execute(self, values: list[Any], tape: Tape | None) -> dict[str, Tensor]:
+        portable = self._arithmetic.portable
         for instruction in self._instructions:
             position, kernel, call, operands, last_use_of = instruction
             result = kernel(call, *[values[i] for i in operands])
-            if self._portable:
+            if portable:
                 result, backward = result
                 if tape is not None and self._differentiable[position]:
                     tape.append((instruction, backward))
@@ -131,10 +127,32 @@ class Routine:
                 values[i] = None
         return {name: values[position] for name, position in self._graph.outputs.items()}
 
-    def __call__(self, feeds: Feeds, source: generated.Source | None = None) -> dict[str, Tensor]:
+    def _pull_back(self, tape: Tape, seeds: Mapping[str, Tensor], add: Function) -> dict[Address, Any]:
+        """A value used several times adds up its gradients in a fixed order: its last use first."""
+        gradients: dict[int, Any] = {}
+        for name in sorted(seeds):
+            add(gradients, self._graph.outputs[name], seeds[name])
+        while tape:
+            (position, _, call, operands, _), backward = tape.pop()
+            if position in gradients:
+                parts = backward(gradients.pop(position))
+                for operand, wanted, part in zip(operands, call.wanted, parts, strict=False):
+                    if wanted and part is not None:
+                        add(gradients, operand, part)
+        found: dict[Address, Any] = {}
+        for position, address in reversed(self._variables):
+            if position in gradients:
+                add(found, address, gradients[position])
+        return found
+
+
+class Routine(Compiled):
+    """A graph that runs on a whole batch."""
+
+    def __call__(self, feeds: Feeds, source: Source | None = None) -> dict[str, Tensor]:
         """The outputs, which torch.autograd can differentiate unless gradients are switched off."""
         values = self._start(feeds, source)
-        if not self._portable:
+        if not self._arithmetic.portable:
             return self._execute(values, None)
         if not torch.is_grad_enabled():
             with numpy_like_torch():
@@ -144,36 +162,22 @@ class Routine:
         results = _Bridge.apply(lambda: self._trace(values), names, list(variables), *variables.values())  # type: ignore[no-untyped-call]
         return dict(zip(names, results, strict=True))
 
-    def trace(self, feeds: Feeds, source: generated.Source) -> tuple[dict[str, Tensor], Pullback]:
+    def trace(self, feeds: Feeds, source: Source) -> tuple[dict[str, Tensor], Pullback]:
         """The portable outputs, and the way back from their gradients. Call it with autograd off."""
         return self._trace(self._start(feeds, source))
 
+    def _start(self, feeds: Feeds, source: Source | None) -> list[Any]:
+        values = self._preset.copy()
+        for position, address in self._fed:
+            values[position] = feeds[address]
+        for position, draw in self._drawn.items():
+            assert source is not None, "only the prediction graph runs without a key, and it draws nothing"
+            values[position] = torch.from_numpy(draw(partial(source, str(position)))).to(self._device)
+        return values
+
     def _trace(self, values: list[Any]) -> tuple[dict[str, Tensor], Pullback]:
-        tape: list[tuple[_Instruction, Backward]] = []
-
-        def pullback(seeds: Mapping[str, Tensor]) -> dict[Address, Tensor]:
-            """A value used several times adds up its gradients in a fixed order: its last use first."""
-            gradients: dict[int, Tensor] = {}
-            for name in sorted(seeds):
-                accumulate(gradients, self._graph.outputs[name], seeds[name])
-            while tape:
-                (position, _, call, operands, _), backward = tape.pop()
-                if position in gradients:
-                    parts = backward(gradients.pop(position))
-                    for operand, wanted, part in zip(operands, call.wanted, parts, strict=False):
-                        if wanted and part is not None:
-                            accumulate(gradients, operand, part)
-            found: dict[Address, Tensor] = {}
-            for position, address in reversed(self._variables):
-                if position in gradients:
-                    accumulate(found, address, gradients[position])
-            return found
-
-        return self._execute(values, tape), pullback
-
-
-def accumulate(sums: dict[Any, Tensor], key: object, term: Tensor) -> None:
-    sums[key] = sums[key] + term if key in sums else term
+        tape: Tape = []
+        return self._execute(values, tape), lambda seeds: self._pull_back(tape, seeds, accumulate)
 
 
 class _Bridge(torch.autograd.Function):

@@ -47,18 +47,6 @@ def check_range(index: Tensor, size: int, what: str) -> None:
         raise OutOfRange(f"a record holds the {what} {low if low < 0 else high}, outside 0 to {size - 1}")
 
 
-def cast(call: Call, x: Tensor) -> Tensor:
-    if call.dtype == torch.int64 and x.is_floating_point():
-        # Processors disagree on what NaN and overflow convert to.
-        x = x.nan_to_num(0.0).clamp(-(2.0**62), 2.0**62)
-    return x.to(call.dtype)
-
-
-def cut(call: Call, x: Tensor) -> Tensor:
-    axis, start, stop, step = call.ints
-    return x[(*[slice(None)] * axis, slice(start, stop, step))]
-
-
 def largest_magnitude(x: Tensor) -> float:
     """NaN if any element is."""
     low, high = torch.aminmax(x)

@@ -99,11 +99,11 @@ class Network:
     def _compile_prediction(self, size: int, position: int) -> Routine:
         types = prediction_typing(self.program, size).types[: position + 1]
         graph = msgspec.structs.replace(self.program.prediction, outputs={OUTPUT: position})
-        return Routine(graph, types, size, self.tensors, self.portable, self.device)
+        return Routine(graph, types, size, self.tensors, self._arithmetic, self.device)
 
     def _step_routines(self, size: int) -> tuple[Routine, Routine]:
         typing = step_typing(self.program, size)
-        rest = size, self.tensors, self.portable, self.device
+        rest = size, self.tensors, self._arithmetic, self.device
         training = Routine(self.program.training, typing.training.types, *rest)
         return training, Routine(self.program.loss, typing.loss.types, *rest)
 

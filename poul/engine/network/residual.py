@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.network.program.program import RUNNING
+from poul.engine.network.program.operators import RUNNING
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
 
 FIRST, SECOND = OPTIMIZER_PREFIX + "first/", OPTIMIZER_PREFIX + "second/"

@@ -1,12 +1,14 @@
 """Scaling, draws, rates and residuals."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 from poul.engine import draws
 from poul.engine.network.program import generated
+from poul.engine.network.program.rules import Settings
 from poul.engine.network.rates import rate
 from poul.engine.network.residual import residual
 from poul.engine.network.scaling import Scaling
@@ -51,12 +53,11 @@ def test_draws_have_their_distributions():
     normal = np.sort(draws.normal(KEY, "test", 0, "", count))[::100]
     below = np.array([0.5 + 0.5 * math.erf(x / math.sqrt(2)) for x in normal])
     assert np.abs(below - np.arange(0, count, 100) / count).max() < 1.63 / math.sqrt(count)
-    mask = generated.dropout_mask(source, "0", count, 0.2)
+    mask = generated.mask(Settings((count,), (0.2,), "float32"), partial(source, "0"))
     assert set(mask) == {0, 1.25}
     assert mask.mean() == pytest.approx(1, abs=0.005)
-    assert np.bincount(generated.integers(source, "1", count, 5)) / count == pytest.approx(
-        [0.2] * 5, abs=0.005
-    )
+    integers = generated.random(Settings((count,), (5,), "int64"), partial(source, "1"))
+    assert np.bincount(integers) / count == pytest.approx([0.2] * 5, abs=0.005)
 
 
 @pytest.mark.parametrize(

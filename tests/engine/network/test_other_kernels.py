@@ -58,7 +58,7 @@ def test_the_vectors_train_through_every_operator():
         for vector in selftest.vectors()
         for node in vector.program.training.nodes + vector.program.loss.nodes
     }
-    assert used >= OPERATORS.keys() - {"cast"}
+    assert used >= set(OPERATORS) - {"cast"}
     assert cli("selftest", "--json")["passed"]
 
 

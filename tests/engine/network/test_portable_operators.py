@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from poul.engine.network import portable
 from poul.engine.network.kernel import Call
-from poul.engine.network.native import kernels as native
 from poul.engine.network.portable import convolution, exact, functions
-from poul.engine.network.program.operators import FUNCTIONS, OPERATORS
+from poul.engine.network.program import rules
+from poul.engine.network.program.operators import OPERATORS
+from poul.engine.network.tables import ARITHMETICS
+
+FUNCTIONS = [op for op in OPERATORS if OPERATORS[op].rule is rules.same]
+PORTABLE, NATIVE = (
+    {op: ARITHMETICS[name].choose(OPERATORS[op].kernels) for op in OPERATORS if OPERATORS[op].kernels}
+    for name in ("portable/1", "native/1")
+)
 
 WIDE = (5, 300)
 IMAGES = (6, 4, 9, 8)
@@ -69,16 +75,16 @@ def arguments(op, operands, settings, style):
 
 
 def test_the_cases_and_both_tables_cover_every_operator():
-    computed = {op for op, operator in OPERATORS.items() if operator.operands}
-    assert {case[0] for case in CASES} == portable.KERNELS.keys() == native.KERNELS.keys() == computed
+    computed = {op for op in OPERATORS if OPERATORS[op].operands}
+    assert {case[0] for case in CASES} == PORTABLE.keys() == NATIVE.keys() == computed
 
 
 @each_case
 def test_value_and_gradient_are_torchs(op, operands, settings):
     call, tensors = arguments(op, operands, settings, "plain")
-    value, backward = portable.KERNELS[op](call, *tensors)
+    value, backward = PORTABLE[op](call, *tensors)
     wide = [x.double().requires_grad_() if w else x for x, w in zip(tensors, call.wanted, strict=True)]
-    expected = native.KERNELS[op](call, *wide)
+    expected = NATIVE[op](call, *wide)
     pairs = [(value, expected.detach())]
     if expected.requires_grad:
         seed = drawn(value.shape, "plain", 99)
@@ -133,7 +139,7 @@ def sums_and_results(op, call, tensors, style, monkeypatch):
     sums, narrow = [torch.zeros(0, dtype=torch.float64)], exact.narrow
     with monkeypatch.context() as patch:
         patch.setattr(exact, "narrow", lambda x, *out: (sums.append(x.flatten().clone()), narrow(x, *out))[1])
-        value, backward = portable.KERNELS[op](call, *tensors)
+        value, backward = PORTABLE[op](call, *tensors)
         gradients = backward(drawn(value.shape, style, 99)) if any(call.wanted) else ()
     return [torch.cat(sums).sort().values, value, *(g for g in gradients if g is not None)]
 
@@ -172,9 +178,7 @@ def test_two_more_bits_would_overflow_float64(monkeypatch):
 def test_one_huge_record_leaves_the_others_bits_alone(op):
     call, (x, *rest) = arguments(*next(case for case in CASES if case[0] == op), "plain")
     spoilt = torch.cat([x[:1] * 1e7, x[1:]])
-    assert torch.equal(
-        portable.KERNELS[op](call, x, *rest)[0][1:], portable.KERNELS[op](call, spoilt, *rest)[0][1:]
-    )
+    assert torch.equal(PORTABLE[op](call, x, *rest)[0][1:], PORTABLE[op](call, spoilt, *rest)[0][1:])
 
 
 @pytest.mark.parametrize("op", FUNCTIONS)
@@ -184,10 +188,10 @@ def test_functions_hold_across_the_range_and_at_its_ends(op):
     if not op.startswith(("gelu", "silu")):
         x = torch.cat([x, torch.tensor([math.inf, -math.inf])])
     call = Call((), (), torch.float32, (True,))
-    expected = native.KERNELS[op](call, x.double()).float()
+    expected = NATIVE[op](call, x.double()).float()
     absolute = 0 if op in ("exp", "sqrt", "tanh", "sigmoid", "log") else 1e-6
     with exact.numpy_like_torch():
-        found = portable.KERNELS[op](call, x)[0]
+        found = PORTABLE[op](call, x)[0]
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=absolute, equal_nan=True)
 
 

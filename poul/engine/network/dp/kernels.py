@@ -4,17 +4,18 @@ Every value has one more axis in front, for the records. No grid and no sum span
 gets the bits that it would get alone, whatever the others hold.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poul.engine.network.kernel import Call
-from poul.engine.network.portable import KERNELS, exact
-from poul.engine.network.program.operators import FUNCTIONS
+from poul.engine.network.kernel import Call, Traced
+from poul.engine.network.portable import exact
+from poul.protocol.layout import Type
 
 
 class Outer(NamedTuple):
@@ -24,6 +25,7 @@ class Outer(NamedTuple):
     row: Tensor
 
 
+Kernel = Callable[..., Traced]
 Gradient = Tensor | Outer
 Lifted = tuple[Tensor, Callable[[Tensor], Sequence[Gradient | None]]]
 
@@ -32,9 +34,9 @@ def dense(gradient: Gradient) -> Tensor:
     return gradient.column[:, :, None] * gradient.row[:, None, :] if isinstance(gradient, Outer) else gradient
 
 
-def one_by_one(op: str, call: Call, *operands: Tensor | None) -> Lifted:
+def _one_by_one(kernel: Kernel, call: Call, *operands: Tensor | None) -> Lifted:
     count = next(len(x) for x in operands if x is not None)
-    traced = [KERNELS[op](call, *(x if x is None else x[i] for x in operands)) for i in range(count)]
+    traced = [kernel(call, *(x if x is None else x[i] for x in operands)) for i in range(count)]
 
     def backward(g: Tensor) -> list[Gradient | None]:
         found: Any = zip(*(back(g[i]) for i, (_, back) in enumerate(traced)), strict=True)
@@ -43,16 +45,18 @@ def one_by_one(op: str, call: Call, *operands: Tensor | None) -> Lifted:
     return torch.stack([y for y, _ in traced]), backward
 
 
-def _as_it_is(op: str, call: Call, *operands: Tensor) -> Lifted:
-    return KERNELS[op](call, *operands)
+def _as_it_is(kernel: Kernel, call: Call, *operands: Tensor) -> Lifted:
+    return kernel(call, *operands)
 
 
 def _renumbered(ints: Callable[[tuple[int, ...], int], Sequence[int]]) -> Callable[..., Lifted]:
-    return lambda op, call, *xs: KERNELS[op](replace(call, ints=tuple(ints(call.ints, len(xs[0])))), *xs)
+    return lambda kernel, call, *xs: kernel(replace(call, ints=tuple(ints(call.ints, len(xs[0])))), *xs)
 
 
-def _reshaped(op: str, call: Call, operands: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Lifted:
-    y, backward = KERNELS[op](call, *(x.reshape(shape) for x, shape in zip(operands, shapes, strict=True)))
+def _reshaped(
+    kernel: Kernel, call: Call, operands: Sequence[Tensor], shapes: Sequence[Sequence[int]]
+) -> Lifted:
+    y, backward = kernel(call, *(x.reshape(shape) for x, shape in zip(operands, shapes, strict=True)))
     return y, lambda g: [
         part if part is None else part.reshape(x.shape)
         for part, x in zip(backward(g), operands, strict=False)
@@ -63,23 +67,23 @@ def _padded(x: Tensor, rank: int) -> tuple[int, ...]:
     return (len(x), *[1] * (rank - x.dim()), *x.shape[1:])
 
 
-def _broadcasting(op: str, call: Call, *operands: Tensor) -> Lifted:
+def _broadcasting(kernel: Kernel, call: Call, *operands: Tensor) -> Lifted:
     rank = max(x.dim() for x in operands)
-    return _reshaped(op, call, operands, [_padded(x, rank) for x in operands])
+    return _reshaped(kernel, call, operands, [_padded(x, rank) for x in operands])
 
 
-def _expand(op: str, call: Call, x: Tensor) -> Lifted:
-    return _reshaped(op, replace(call, ints=(len(x), *call.ints)), [x], [_padded(x, len(call.ints) + 1)])
+def _expand(kernel: Kernel, call: Call, x: Tensor) -> Lifted:
+    return _reshaped(kernel, replace(call, ints=(len(x), *call.ints)), [x], [_padded(x, len(call.ints) + 1)])
 
 
-def _row_by_row(op: str, call: Call, *operands: Tensor) -> Lifted:
+def _row_by_row(kernel: Kernel, call: Call, *operands: Tensor) -> Lifted:
     """For an operator that already keeps the rows of its first axis apart."""
-    y, backward = _reshaped(op, call, operands, [(-1, *x.shape[2:]) for x in operands])
+    y, backward = _reshaped(kernel, call, operands, [(-1, *x.shape[2:]) for x in operands])
     return torch.unflatten(y, 0, (len(operands[0]), -1)), lambda g: backward(g.flatten(0, 1))
 
 
-def _linear(op: str, call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Lifted:
-    y, backward = KERNELS[op](_only_first(call), x, weight[0], bias if bias is None else bias[0])
+def _linear(kernel: Kernel, call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Lifted:
+    y, backward = kernel(_only_first(call), x, weight[0], bias if bias is None else bias[0])
     rows = x.reshape(len(x), -1, x.shape[-1])
 
     def each(g: Tensor) -> list[Gradient | None]:
@@ -94,9 +98,9 @@ def _linear(op: str, call: Call, x: Tensor, weight: Tensor, bias: Tensor | None)
     return y, each
 
 
-def _conv(op: str, call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Lifted:
+def _conv(kernel: Kernel, call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Lifted:
     count, images, groups = len(x), x.flatten(0, 1), call.ints[6]
-    y, backward = KERNELS[op](_only_first(call), images, weight[0], bias if bias is None else bias[0])
+    y, backward = kernel(_only_first(call), images, weight[0], bias if bias is None else bias[0])
 
     def by_group(values: Tensor) -> Tensor:
         """From (image, feature, position) to (record, group, feature, the positions of its images)."""
@@ -129,8 +133,8 @@ def _only_first(call: Call) -> Call:
     return replace(call, wanted=(call.wanted[0], False, False))
 
 
-def _layer_norm(op: str, call: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Lifted:
-    normal, backward = KERNELS[op](_only_first(call), x, None, None)
+def _layer_norm(kernel: Kernel, call: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Lifted:
+    normal, backward = kernel(_only_first(call), x, None, None)
     shape = (len(x), *[1] * (x.dim() - 2), x.shape[-1])
     y = normal if weight is None else normal * weight.reshape(shape)
 
@@ -144,18 +148,31 @@ def _layer_norm(op: str, call: Call, x: Tensor, weight: Tensor | None, bias: Ten
     )
 
 
-# These need a weight and a bias that are the same for all records.
-WITH_STORED_WEIGHTS: dict[str, Callable[..., Lifted]] = {"linear": _linear, "conv": _conv}
+def _patch_elements(call: Call, result: Type, weight: Type) -> int:
+    filters, *window = weight.shape
+    return result.size // filters * math.prod(window) * call.ints[6]
 
-# An operator that is not listed runs `one_by_one`.
-TOGETHER: dict[str, Callable[..., Lifted]] = {
-    **dict.fromkeys((*FUNCTIONS, "cast", "softmax", "log_softmax", "matmul"), _as_it_is),
-    **dict.fromkeys(("add", "sub", "mul", "div", "eq", "lt", "le", "where"), _broadcasting),
-    **dict.fromkeys(("cross_entropy", "max_pool", "sum_pool"), _row_by_row),
-    **dict.fromkeys(("sum", "mean", "amax", "concat"), _renumbered(lambda axes, _: [a + 1 for a in axes])),
-    "permute": _renumbered(lambda axes, _: [0, *(axis + 1 for axis in axes)]),
-    "reshape": _renumbered(lambda shape, count: [count, *shape]),
-    "slice": _renumbered(lambda ints, _: [ints[0] + 1, *ints[1:]]),
-    "expand": _expand,
-    "layer_norm": _layer_norm,
-}
+
+@dataclass(frozen=True)
+class Lifting:
+    """`run` takes the portable kernel, the call and the operands."""
+
+    run: Callable[..., Lifted]
+    shares_weights: bool = False  # `run` needs the weight and the bias to be the same for all records
+    # These two only help to estimate the memory that a record needs.
+    scratch: Callable[[Call, Type, Type], int] | None = None  # from the types of the result and the weight
+    gives_outer: bool = False  # for a record with one row, the weight's gradient is an `Outer`
+
+
+ONE_BY_ONE = Lifting(_one_by_one)  # right for any operator, and the slowest
+AS_IT_IS = Lifting(_as_it_is)
+BROADCASTING = Lifting(_broadcasting)
+ROW_BY_ROW = Lifting(_row_by_row)
+NEXT_AXES = Lifting(_renumbered(lambda axes, _: [axis + 1 for axis in axes]))
+PERMUTE = Lifting(_renumbered(lambda axes, _: [0, *(axis + 1 for axis in axes)]))
+RESHAPE = Lifting(_renumbered(lambda shape, count: [count, *shape]))
+SLICE = Lifting(_renumbered(lambda ints, _: [ints[0] + 1, *ints[1:]]))
+EXPAND = Lifting(_expand)
+LAYER_NORM = Lifting(_layer_norm)
+LINEAR = Lifting(_linear, shares_weights=True, gives_outer=True)
+CONV = Lifting(_conv, shares_weights=True, scratch=_patch_elements)

@@ -6,67 +6,104 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poul.engine.network.kernel import Call, cast, check_range, cut
-
-# Operators without settings, which torch has under the same names.
-IN_TORCH = (
-    *("add", "sub", "mul", "div", "eq", "lt", "le", "where", "matmul", "detach"),
-    *("relu", "sigmoid", "tanh", "exp", "log", "sqrt", "erf"),
-)
-IN_FUNCTIONAL = ("linear", "gelu", "silu", "softplus")
+from poul.engine.network.kernel import Call, check_range
 
 
-def _embedding(call: Call, table: Tensor, index: Tensor) -> Tensor:
+def _plain(*functions: Callable[..., Tensor]) -> list[Callable[..., Tensor]]:
+    """Kernels for operators without settings."""
+    return [lambda call, *operands, function=function: function(*operands) for function in functions]
+
+
+add, sub, mul, div = _plain(torch.add, torch.sub, torch.mul, torch.div)
+eq, lt, le, where = _plain(torch.eq, torch.lt, torch.le, torch.where)
+exp, log, sqrt, erf = _plain(torch.exp, torch.log, torch.sqrt, torch.erf)
+relu, sigmoid, tanh = _plain(torch.relu, torch.sigmoid, torch.tanh)
+gelu, silu, softplus = _plain(F.gelu, F.silu, F.softplus)
+linear, matmul, detach = _plain(F.linear, torch.matmul, torch.detach)
+
+
+def cast(call: Call, x: Tensor) -> Tensor:
+    if call.dtype == torch.int64 and x.is_floating_point():
+        # Processors disagree on what NaN and overflow convert to.
+        x = x.nan_to_num(0.0).clamp(-(2.0**62), 2.0**62)
+    return x.to(call.dtype)
+
+
+def cut(call: Call, x: Tensor) -> Tensor:
+    axis, start, stop, step = call.ints
+    return x[(*[slice(None)] * axis, slice(start, stop, step))]
+
+
+def reshape(call: Call, x: Tensor) -> Tensor:
+    return x.reshape(call.ints)
+
+
+def permute(call: Call, x: Tensor) -> Tensor:
+    return x.permute(call.ints)
+
+
+def expand(call: Call, x: Tensor) -> Tensor:
+    return x.expand(call.ints)
+
+
+def concat(call: Call, *parts: Tensor) -> Tensor:
+    return torch.cat(parts, call.ints[0])
+
+
+def gelu_tanh(call: Call, x: Tensor) -> Tensor:
+    return F.gelu(x, approximate="tanh")
+
+
+def summed(call: Call, x: Tensor) -> Tensor:
+    return x.sum(call.ints, keepdim=True)
+
+
+def mean(call: Call, x: Tensor) -> Tensor:
+    return x.mean(call.ints, keepdim=True)
+
+
+def amax(call: Call, x: Tensor) -> Tensor:
+    return x.amax(call.ints, keepdim=True)
+
+
+def softmax(call: Call, x: Tensor) -> Tensor:
+    return x.softmax(-1)
+
+
+def log_softmax(call: Call, x: Tensor) -> Tensor:
+    return x.log_softmax(-1)
+
+
+def embedding(call: Call, table: Tensor, index: Tensor) -> Tensor:
     check_range(index, len(table), "index")
     return F.embedding(index, table, call.ints[0] if call.ints else None)
 
 
-def _cross_entropy(call: Call, logits: Tensor, target: Tensor) -> Tensor:
+def cross_entropy(call: Call, logits: Tensor, target: Tensor) -> Tensor:
     check_range(target, logits.shape[1], "class")
     return F.cross_entropy(logits, target, reduction="none")
 
 
-def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.conv2d(x, weight, bias, call.ints[:2], call.ints[2:4], call.ints[4:6], call.ints[6])
 
 
-def _max_pool(call: Call, x: Tensor) -> Tensor:
+def max_pool(call: Call, x: Tensor) -> Tensor:
     # On a CPU this pools several times faster, copy included.
     x = x.contiguous(memory_format=torch.channels_last)
     return F.max_pool2d(x, call.ints[:2], call.ints[2:])
 
 
-def _batch_norm(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
+def sum_pool(call: Call, x: Tensor) -> Tensor:
+    return F.avg_pool2d(x, call.ints[:2], call.ints[2:], divisor_override=1)
+
+
+def layer_norm(call: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, call.reals[0])
+
+
+def batch_norm(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
     weight, bias, mean, variance, count = rest
     if count is not None:
         count.add_(1)
     return F.batch_norm(x, mean, variance, weight, bias, True, call.reals[1], call.reals[0])
-
-
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda call, *operands: function(*operands)
-
-
-KERNELS: dict[str, Callable[..., Tensor]] = {name: _plain(getattr(torch, name)) for name in IN_TORCH}
-KERNELS |= {name: _plain(getattr(F, name)) for name in IN_FUNCTIONAL}
-KERNELS.update(
-    gelu_tanh=lambda call, x: F.gelu(x, approximate="tanh"),
-    cast=cast,
-    reshape=lambda call, x: x.reshape(call.ints),
-    permute=lambda call, x: x.permute(call.ints),
-    expand=lambda call, x: x.expand(call.ints),
-    slice=cut,
-    concat=lambda call, *parts: torch.cat(parts, call.ints[0]),
-    embedding=_embedding,
-    sum=lambda call, x: x.sum(call.ints, keepdim=True),
-    mean=lambda call, x: x.mean(call.ints, keepdim=True),
-    amax=lambda call, x: x.amax(call.ints, keepdim=True),
-    softmax=lambda call, x: x.softmax(-1),
-    log_softmax=lambda call, x: x.log_softmax(-1),
-    cross_entropy=_cross_entropy,
-    conv=_conv,
-    max_pool=_max_pool,
-    sum_pool=lambda call, x: F.avg_pool2d(x, call.ints[:2], call.ints[2:], divisor_override=1),
-    layer_norm=lambda call, x, weight, bias: F.layer_norm(x, x.shape[-1:], weight, bias, call.reals[0]),
-    batch_norm=_batch_norm,
-)

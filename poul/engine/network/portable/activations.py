@@ -1,7 +1,5 @@
 """Functions of one element, each with its derivative."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -84,9 +82,3 @@ def sqrt(call: Call, x: Tensor) -> Traced:
 def erf(call: Call, x: Tensor) -> Traced:
     y, bell = functions.erf_and_bell(x)
     return y, lambda g: ((bell * constant(TWO_OVER_SQRT_PI)).mul_(g),)
-
-
-KERNELS: dict[str, Callable[..., Traced]] = {
-    kernel.__name__: kernel
-    for kernel in (relu, gelu, gelu_tanh, silu, sigmoid, tanh, softplus, exp, log, sqrt, erf)
-}

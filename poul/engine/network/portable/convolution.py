@@ -1,7 +1,6 @@
 """Convolution and pooling. Libraries may convolve by Winograd or FFT, so this multiplies patches itself."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -146,6 +145,3 @@ def sum_pool(call: Call, x: Tensor) -> Traced:
         return (exact.narrow(spread(_summable(call, g), terms, window, stride, (0, 0), False, True, 1)),)
 
     return exact.narrow(F.avg_pool2d(terms, window, stride, divisor_override=1)), backward
-
-
-KERNELS: dict[str, Callable[..., Traced]] = {"conv": conv, "max_pool": max_pool, "sum_pool": sum_pool}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from poul.engine.network import kernel
 from poul.engine.network.kernel import Call, Traced
 from poul.engine.network.native import kernels as native
 from poul.engine.network.portable import exact
@@ -14,13 +13,15 @@ from poul.engine.network.portable.exact import constant, total_to
 Slope = Callable[[Tensor], Tensor]
 
 
-def _without_gradient(name: str) -> Callable[..., Traced]:
-    forward = native.KERNELS[name]
+def _without_gradient(forward: Callable[..., Tensor]) -> Callable[..., Traced]:
     return lambda call, *operands: (forward(call, *operands), lambda g: ())
 
 
+eq, lt, le, detach = map(_without_gradient, (native.eq, native.lt, native.le, native.detach))
+
+
 def cast(call: Call, x: Tensor) -> Traced:
-    return kernel.cast(call, x), lambda g: (g,)
+    return native.cast(call, x), lambda g: (g,)
 
 
 def reshape(call: Call, x: Tensor) -> Traced:
@@ -39,10 +40,10 @@ def expand(call: Call, x: Tensor) -> Traced:
 def cut(call: Call, x: Tensor) -> Traced:
     def backward(g: Tensor) -> tuple[Tensor]:
         whole = torch.zeros_like(x)
-        kernel.cut(call, whole).copy_(g)
+        native.cut(call, whole).copy_(g)
         return (whole,)
 
-    return kernel.cut(call, x), backward
+    return native.cut(call, x), backward
 
 
 def concat(call: Call, *parts: Tensor) -> Traced:
@@ -61,7 +62,7 @@ def embedding(call: Call, table: Tensor, index: Tensor) -> Traced:
             gradient[padding_row] = 0
         return (gradient,)
 
-    return native.KERNELS["embedding"](call, table, index), backward
+    return native.embedding(call, table, index), backward
 
 
 def _pair(y: Tensor, wanted: tuple[bool, ...], a: Tensor, b: Tensor, to_a: Slope, to_b: Slope) -> Traced:
@@ -101,10 +102,3 @@ def where(call: Call, condition: Tensor, a: Tensor, b: Tensor) -> Traced:
         lambda g: torch.where(condition, 0.0, g),
     )
     return y, lambda g: (None, *backward(g))
-
-
-KERNELS: dict[str, Callable[..., Traced]] = {
-    **{name: _without_gradient(name) for name in ("eq", "lt", "le", "detach")},
-    **{f.__name__: f for f in (cast, reshape, permute, expand, concat, embedding, add, sub, mul, div, where)},
-    "slice": cut,
-}

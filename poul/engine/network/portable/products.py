@@ -1,7 +1,5 @@
 """Linear layers and matrix products."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from poul.engine.network.kernel import Call, Traced
@@ -48,6 +46,3 @@ def matmul(call: Call, a: Tensor, b: Tensor) -> Traced:
         exact.product(g, b.mT) if call.wanted[0] else None,
         exact.product(a.mT, g) if call.wanted[1] else None,
     )
-
-
-KERNELS: dict[str, Callable[..., Traced]] = {"linear": linear, "matmul": matmul}

@@ -1,7 +1,5 @@
 """Sums, softmax, cross-entropy and normalisation."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -127,9 +125,3 @@ def batch_norm(call: Call, x: Tensor, *rest: Tensor | None) -> Traced:
         return to_x.mul_(_affine(inverse, weight, None)), to_weight.reshape(-1), to_bias.reshape(-1)
 
     return _affine(normal, weight, bias), backward
-
-
-KERNELS: dict[str, Callable[..., Traced]] = {
-    **{f.__name__: f for f in (mean, amax, softmax, log_softmax, cross_entropy, layer_norm, batch_norm)},
-    "sum": summed,
-}

@@ -1,27 +1,42 @@
 """The values of the operators that take no operand. They are the same in both arithmetics."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poul.engine.network.program.rules import Settings
 from poul.protocol.hashing import Bytes, stream
 
-# Gives so many bytes for the random operator with that address.
-Source = Callable[[str, int], Bytes]
+Stream = Callable[[int], Bytes]  # gives so many of one node's random bytes
+Source = Callable[[str, int], Bytes]  # the same for any node of a graph, by its position
 
 
 def step_source(key: bytes, step: int, part: int, graph: str) -> Source:
     return lambda node, length: stream(key, "operator", step, f"{graph}/{part}/{node}", length)
 
 
-def dropout_mask(source: Source, node: str, count: int, probability: float) -> NDArray[np.float32]:
-    """0 for a dropped element, and 1 / (1 - probability) for a kept one."""
-    kept = source(node, 2 * count).view("<u2") >= min(int(probability * 65536 + 0.5), 65535)
-    mask = kept.astype(np.float32)
-    mask *= np.float32(1.0 / (1.0 - probability))
-    return mask
+def full(s: Settings) -> NDArray[Any]:
+    """One number, which the interpreter broadcasts."""
+    return np.array(s.reals[0]).astype(s.dtype)
 
 
-def integers(source: Source, node: str, count: int, choices: int) -> NDArray[np.int64]:
-    return source(node, 4 * count).view("<u4").astype(np.int64) * choices >> 32
+def arange(s: Settings) -> NDArray[np.int64]:
+    return np.arange(s.ints[0], dtype=np.int64)
+
+
+def mask(s: Settings, read: Stream) -> NDArray[np.float32]:
+    """Dropout: 0 for a dropped element, and 1 / (1 - probability) for a kept one."""
+    (probability,) = s.reals
+    kept = read(2 * math.prod(s.ints)).view("<u2") >= min(int(probability * 65536 + 0.5), 65535)
+    values = kept.astype(np.float32)
+    values *= np.float32(1.0 / (1.0 - probability))
+    return values.reshape(s.ints)
+
+
+def random(s: Settings, read: Stream) -> NDArray[np.int64]:
+    """Whole numbers below the number of choices."""
+    words = read(4 * math.prod(s.ints)).view("<u4").astype(np.int64)
+    return (words * int(s.reals[0]) >> 32).reshape(s.ints)

@@ -1,4 +1,4 @@
-"""A graph of operators, and the type of every value in it. docs/program.md is the specification."""
+"""A graph of operators, and the type of every value in it. docs/spec/program.md is the specification."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,7 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from poul.engine.network.program.operators import ELEMENT_FLOPS, MAX_RANK, NODE_FLOPS, OPERATORS, Settings
+from poul.engine.network.program.operators import MAX_RANK, OPERATORS, Operator
+from poul.engine.network.program.rules import ELEMENT_FLOPS, NODE_FLOPS, Settings
 from poul.protocol.errors import Invalid, Unsupported, need
 from poul.protocol.layout import Type
 from poul.protocol.wire import Message, Name, Natural
@@ -14,8 +15,9 @@ from poul.protocol.wire import Message, Name, Natural
 Scalar = Literal["float32", "int64", "bool"]
 Integer = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
-# Operators that fetch a value by name: a prepared field, a result of the training graph, a stored tensor.
+# Nodes that fetch a value by name: a prepared field, a result of the training graph, a stored tensor.
 SOURCES = ("input", "output", "tensor")
+_FETCHING = Operator(lambda s: Type(s.dtype, ()), "")  # no traits; `node_type` gives a source its type
 
 
 class Node(Message, frozen=True):
@@ -30,6 +32,16 @@ class Node(Message, frozen=True):
     reals: Annotated[tuple[float, ...], msgspec.Meta(max_length=2)] = ()
     dtype: Scalar = "float32"
     name: Name = ""
+
+    @property
+    def operator(self) -> Operator:
+        return _FETCHING if self.op in SOURCES else OPERATORS[self.op]
+
+    @property
+    def updated(self) -> dict[int, str]:
+        """The running statistics that this node changes, by their places among its inputs."""
+        names = self.operator.updates
+        return dict(enumerate(names, len(self.inputs) - len(names)))
 
     def settings(self, batch: int) -> Settings:
         return Settings(tuple(-n * batch if n < 0 else n for n in self.ints), self.reals, self.dtype)
@@ -85,4 +97,4 @@ def node_type(node: Node, earlier: list[Type], sources: Sources, batch: int) -> 
     need(all(i is None or i < len(earlier) for i in node.inputs), "reads a value that comes later")
     need(not any(map(math.isnan, node.reals)), "has a setting that is not a number")
     operands = [None if i is None else earlier[i] for i in node.inputs]
-    return OPERATORS[node.op].apply(node.settings(batch), operands)
+    return node.operator.apply(node.settings(batch), operands)

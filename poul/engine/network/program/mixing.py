@@ -1,7 +1,7 @@
 """What a private plan asks of its program: that no record's result is meant to depend on the others.
 
-A private step runs the program on one record at a time, so privacy does not rest on this check. It keeps
-a model that mixes records from being trained, in silence, as another model than its author wrote.
+A private step runs the program on one record at a time, so privacy does not rest on this check. Without
+it, a model that mixes records would be trained as a different model, and its author would not be told.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from poul.engine.network.program.graph import Graph
 from poul.protocol.errors import Invalid
 from poul.protocol.layout import Type
-
-ALONG_LAST_AXIS = ("softmax", "log_softmax", "layer_norm", "cross_entropy", "linear")
 
 
 def refuse_mixing(
@@ -23,16 +21,16 @@ def refuse_mixing(
     ]
     from_records: list[bool] = []
     for position, node in enumerate(graph.nodes):
-        if node.op == "batch_norm":
+        if remedy := node.operator.private_remedy:
             raise Invalid(
-                f"{what} uses batch norm, which mixes the records of a batch, and a private plan cannot; "
-                "use GroupNorm or LayerNorm"
+                f"{what} uses {node.op.replace('_', ' ')}, which mixes the records of a batch, "
+                f"and a private plan cannot; {remedy}"
             )
         operands = [i for i in node.inputs if i is not None]
         source = node.op == "input" or (node.op == "output" and node.name in outputs_from_records)
         from_records.append(source or any(from_records[i] for i in operands))
         pooled = any(from_records[i] and not growing[i] for i in operands)
-        across = node.op in ALONG_LAST_AXIS and len(of_two[operands[0]].shape) - 1 in growing[operands[0]]
+        across = node.operator.along_last_axis and len(of_two[operands[0]].shape) - 1 in growing[operands[0]]
         if from_records[-1] and (across or len(growing[position]) > (0 if pooled else 1)):
             raise Invalid(
                 f"operator {position} ({node.op}) of {what} mixes the records of a batch, which a private "

@@ -8,7 +8,8 @@ import numpy as np
 
 from poul.engine.network.program.graph import Graph, Scalar, Typing, infer
 from poul.engine.network.program.mixing import refuse_mixing
-from poul.engine.network.program.operators import ELEMENT_FLOPS, MAX_RANK
+from poul.engine.network.program.operators import MAX_RANK, OPERATORS, RUNNING
+from poul.engine.network.program.rules import ELEMENT_FLOPS
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
@@ -23,10 +24,6 @@ STEP_COUNT = OPTIMIZER_PREFIX + "steps"
 LOSS = "loss"
 OUTPUT = "output"
 HUGE_BATCH = 2**31 - 1
-
-# The only buffers that change in training are batch norm's, in this order among its operands.
-RUNNING = ("running_mean", "running_var", "num_batches_tracked")
-FIRST_RUNNING_OPERAND = 3
 
 
 class Init(Message, frozen=True):
@@ -77,7 +74,10 @@ class Program(Message, frozen=True):
         """The numbers that the trainer wrote into the program, other than sizes, 0 and 1."""
         literals = sum(tensor.type.size for tensor in self.tensors if tensor.init.rule == "literal")
         values = [tensor.init.value for tensor in self.tensors if tensor.init.rule == "fill"]
-        values += [n.reals[0] for g in self.graphs for n in g.nodes if n.op == "full" and n.reals]
+        known = [node for graph in self.graphs for node in graph.nodes if node.op in OPERATORS]
+        values += [
+            value for node in known if node.operator.constant for value in node.reals[: node.operator.reals]
+        ]
         values += [value for field in self.layout.fields for value in (*field.mean, *field.scale)]
         return literals + sum(value not in (0, 1) for value in values)
 
@@ -245,10 +245,11 @@ def _check_effects(program: Program) -> None:
         predicts = graph is program.prediction
         need(predicts or not held.keys() & graph.outputs.values(), "a running statistic is an output")
         for node in graph.nodes:
-            need(not predicts or node.op not in ("mask", "random"), "the prediction graph draws at random")
+            need(not predicts or not node.operator.draw, "the prediction graph draws at random")
+            updated = node.updated
             for slot, position in enumerate(node.inputs):
-                if position is not None and node.op == "batch_norm" and slot >= FIRST_RUNNING_OPERAND:
-                    named = held.get(position, "").endswith(RUNNING[slot - FIRST_RUNNING_OPERAND])
+                if position is not None and slot in updated:
+                    named = held.get(position, "").endswith(updated[slot])
                     need(named and graph is program.training, "batch norm updates what it may not")
                 elif position in held and not predicts:
                     raise Invalid("a running statistic is read in training, outside batch norm")
