@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-from poul.protocol.log.entries import FORMAT
 from tests.places import ROOT
 from tests.runs import cli
 
-FORMATS = [ROOT / "fixtures" / f"format-{number}" for number in range(1, FORMAT + 1)]
+FORMATS = sorted((ROOT / "fixtures").glob("format-*"))
 FORGERIES = [forged for frozen in FORMATS for forged in sorted(frozen.glob("forged/*"))]
 
 

@@ -3,17 +3,22 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from poul.protocol.errors import InputError
+from poul.protocol.errors import InputError, PoulError
+from poul.protocol.files.receipt import Receipt, open_receipt
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.signing import Head
-from poul.support.documents import read_challenge, read_head
+from poul.support.documents import read_challenge, read_head, read_receipt
 from poul.support.keys import load_public_key
 from poul.support.tasks import Progress
+from poul.support.workers import Pool
+from verifier.core import verification
+from verifier.core.audit import Audit
 from verifier.core.opened.base import is_digest
-from verifier.core.options import Absent, Options, genuine_receipt, parse_steps
-from verifier.core.verification import Verification
+from verifier.core.options import Absent, Options, parse_steps
+from verifier.core.verdict import judge
 from verifier.reporting.conclusion import conclude
 from verifier.result import Result
+from verifier.scheduling import Scheduling
 from verifier.sources.bundle import open_bundle
 
 
@@ -33,6 +38,7 @@ def verify(
     absent: Absent | None = None,
     base: str | Path | Iterable[str | Path] = (),
     device: str = "cpu",
+    reference: bool = False,
     workers: int = 1,
     scheduler: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
@@ -46,7 +52,7 @@ def verify(
     options = Options(
         key=key if key is None or isinstance(key, bytes) else load_public_key(key),
         since=since if since is None or isinstance(since, Head) else read_head(Path(since), limits),
-        receipts=tuple(genuine_receipt(Path(path), limits) for path in _several(receipts)),
+        receipts=tuple(_genuine_receipt(Path(path), limits) for path in _several(receipts)),
         nonce=None if nonce is None else nonce.strip(),
         challenge=None if challenge is None else read_challenge(Path(challenge), limits),
         model=None if model is None else Path(model),
@@ -57,19 +63,31 @@ def verify(
         absent=absent,
         base=_several(base),
         device=device,
-        workers=workers,
-        scheduler=scheduler,
+        reference=reference,
         limits=limits,
-        progress=progress,
     )
     for accepted in options.base:
         if not is_digest(accepted) and not Path(accepted).is_file():
             raise InputError(f"the base {accepted} is neither a safetensors file nor a digest of 64 digits")
-    with open_bundle(Path(log), limits) as bundle:
-        verification = Verification(bundle, options)
-        verification.run()
-    return conclude(verification)
+    if workers < 1:
+        raise InputError("the number of workers must be at least 1")
+    with open_bundle(Path(log), limits) as bundle, Pool(workers, scheduler, bundle.path) as pool:
+        audit = Audit(bundle, options, Scheduling(pool, progress))
+        verification.run(audit)
+    return conclude(audit, judge(audit))
 
 
 def _several(names: str | Path | Iterable[str | Path]) -> tuple[str | Path, ...]:
     return (names,) if isinstance(names, str | Path) else tuple(names)
+
+
+def _genuine_receipt(path: Path, limits: Limits) -> Receipt:
+    """Anyone can write a receipt that is not genuine, so one is no evidence against the trainer."""
+    try:
+        receipt = read_receipt(path, limits)
+        open_receipt(receipt, limits)
+    except InputError:
+        raise
+    except PoulError as error:
+        raise InputError(f"cannot use the receipt {path}: {error}") from error
+    return receipt

@@ -7,7 +7,8 @@ from poul.protocol.errors import InputError
 from poul.protocol.files.challenge import Challenge, Segment
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.frames import Log, read_log
-from verifier.core.history import History, read_history
+from poul.protocol.rulebook import Rulebook
+from verifier.core.history import read_history
 from verifier.core.options import parse_steps, sample_size
 from verifier.core.selection import draw, live_segments, named_segments
 from verifier.sources.bundle import open_bundle
@@ -30,21 +31,22 @@ def draw_challenge(
     """`steps` and `windows` are "SHARD:SLICE:FIRST-LAST", and are widened to whole segments."""
     if sample is None and not steps and not windows:
         raise InputError("a challenge needs something to ask for: give --sample, --steps or --window")
-    history = read_history(signed_log(Path(log), limits), limits)
-    population = live_segments(history)
+    signed = signed_log(Path(log), limits)
+    book = read_history(signed, limits)
+    population = live_segments(book)
     if not population:
         raise InputError("the log has no release with trained stages, so there is nothing to challenge")
     drawn = [] if sample is None else draw(population, sample_size(sample, len(population)))
-    stepwise = _named(history, windows)
+    stepwise = _named(book, windows)
     return Challenge(
         format="poul-challenge/1",
-        head=history.log.head.note,
-        segments=tuple(sorted(stepwise.union(drawn, _named(history, steps)))),
+        head=signed.head.note,
+        segments=tuple(sorted(stepwise.union(drawn, _named(book, steps)))),
         drawn=len(drawn),
         population=len(population),
         windows=tuple(sorted(stepwise)),
     )
 
 
-def _named(history: History, ranges: Sequence[str]) -> set[Segment]:
-    return {segment for text in ranges for segment in named_segments(history, parse_steps(text))}
+def _named(book: Rulebook, ranges: Sequence[str]) -> set[Segment]:
+    return {segment for text in ranges for segment in named_segments(book, parse_steps(text))}

@@ -94,6 +94,7 @@ class Recipe(ABC):
     layout: Layout
     base_digests: frozenset[bytes] = frozenset()  # of the pretrained tensors that it builds on
     fits_each_stage = False  # step 0 of every stage reads all its members, not only that of a shard's first
+    has_fast_path = False  # if so, a mismatch is confirmed on `reference()` before anyone is accused
     constant_count: int = 0  # numbers that the trainer wrote into the program
 
     @classmethod
@@ -112,7 +113,15 @@ class Recipe(ABC):
         """More than the file of a checkpoint, or of the base, can take."""
 
     @abstractmethod
-    def context(self) -> AbstractContextManager[None]:
+    def check_state(self, state: Tensors) -> None:
+        """Raises `Invalid` unless a checkpoint has the names, types and shapes that the program implies."""
+
+    @abstractmethod
+    def check_weights(self, weights: Tensors) -> None:
+        """The same, for one shard's tensors in a released model."""
+
+    @abstractmethod
+    def context(self, device: str = "cpu") -> AbstractContextManager[None]:
         """Everything that a learner or a predictor computes must be computed inside this."""
 
     @abstractmethod
@@ -126,6 +135,10 @@ class Recipe(ABC):
     @abstractmethod
     def passes_selftest(self, device: str) -> bool:
         """Whether this machine computes the specified bits. One that does not may accuse nobody."""
+
+    def reference(self) -> Self:
+        """The same recipe, computing on the reference path alone."""
+        return self
 
     def machine(self, device: str) -> Machine | None:
         """This machine's description, if the bits depend on it. Ask inside `context`."""

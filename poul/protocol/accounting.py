@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from poul.protocol.layout import Layout
 from poul.protocol.plan import Plan, Privacy
+from poul.protocol.rulebook import Rulebook
 from poul.protocol.schedule import stage_steps
 
 FIT_NOISE = 4.0  # a shard's fit is one Gaussian mechanism, with this multiple of the plan's noise
@@ -72,6 +73,18 @@ def budget(plan: Plan, layout: Layout, ever: Iterable[Spend], live: Iterable[Spe
         return Budget(None, None, plan.privacy.delta)
     spent, latest = (_epsilon(plan, plan.privacy, layout, stages) for stages in (ever, live))
     return Budget(spent, latest, plan.privacy.delta)
+
+
+def spent_by(book: Rulebook, layout: Layout) -> Budget | None:
+    """Every retraining counts, since it has a key, and so noise, of its own."""
+    if not book.plan.privacy or not book.release:
+        return None
+    ever = {
+        stage.entry.key: Spend(stage.entry.shard, len(stage.schedule.members), stage.entry.parent is None)
+        for stage in book.logged_stages()
+    }
+    live = [ever[stage.entry.key] for stages in book.live.values() for stage in stages]
+    return budget(book.plan, layout, ever.values(), live)
 
 
 def _epsilon(plan: Plan, privacy: Privacy, layout: Layout, stages: Iterable[Spend]) -> float:

@@ -1,7 +1,6 @@
 """Salted commitments to what the log may not show: records, owners, the schema and the secret seed."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from poul.protocol.hashing import DIGEST_BYTES, Bytes, tagged, tagged_rows
 
@@ -27,8 +26,3 @@ def schema_commitment(salt: bytes, schema: bytes) -> bytes:
 
 def secret_commitment(secret: bytes) -> bytes:
     return tagged("secret", secret)
-
-
-def as_strings(digests: Bytes) -> NDArray[np.bytes_]:
-    """Each row as one value that NumPy sorts and searches in byte order. Convert back with a view."""
-    return np.ascontiguousarray(digests).view(f"S{digests.shape[1]}").reshape(len(digests))

@@ -1,109 +1,149 @@
-"""Every record that a log ever lists: where it sits, and from which entry to which it is a member."""
+"""Every record that a log ever lists: where it sits, and from which entry to which it is a member.
 
-from collections.abc import Sequence
+A `size` is a number of entries. "At size n" means as the log's first n entries leave things.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.protocol.commitments import as_strings
-from poul.protocol.errors import Invalid
-from poul.protocol.log.entries import Entry, Request, Roster, as_rows
+from poul.protocol.digests import DigestIndex, as_strings
+from poul.protocol.errors import need
+from poul.protocol.hashing import DIGEST_BYTES, Bytes
+from poul.protocol.log.entries import Request, Roster, as_rows
 from poul.protocol.plan import Plan
-from poul.protocol.samplers import Indices
-from poul.protocol.schedule import Members, added_slice, derived_placement
+from poul.protocol.samplers import Indices, Positions
+from poul.protocol.schedule import Members, derived_placement
 
 NEVER = np.iinfo(np.int64).max
 
 
-class Roll:
-    """Indexes all rosters at once, so that each entry then costs only its own size. Arrays go by position."""
+class Membership:
+    """The arrays go by position, and may be longer than `count`. The `check_` methods change nothing."""
 
-    def __init__(self, entries: Sequence[Entry], plan: Plan, seed: bytes) -> None:
-        rosters = {index: entry for index, entry in enumerate(entries) if isinstance(entry, Roster)}
-        counts = [roster.count for roster in rosters.values()]
-        self.commitments = as_rows(b"".join(roster.commitments for roster in rosters.values()))
-        self._tags = as_rows(b"".join(roster.owners for roster in rosters.values()))
-        self.added_at = np.repeat(list(rosters), counts)
-        self.removed_at = np.full(len(self.commitments), NEVER)
-        self.sizes = np.zeros(plan.shards, np.int64)  # of the shards, after the entries so far
-        self._listed = 0
+    def __init__(self, plan: Plan, seed: bytes) -> None:
+        self._plan, self._seed = plan, seed
+        self.count = 0
+        self.commitments: Bytes = np.zeros((0, DIGEST_BYTES), np.uint8)
+        self.added_at, self.removed_at = np.zeros(0, np.int64), np.zeros(0, np.int64)  # indices of entries
+        self.shards, self._slices = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self.owners = np.zeros(0, np.uint32)  # an owner is known by the position of their first record
+        self._owned, self._forgotten = np.zeros(0, np.int32), np.zeros(0, np.bool_)  # by owner
+        self._by_commitment, self._by_tag = DigestIndex(), DigestIndex()
+        self._placed: defaultdict[int, list[Positions]] = defaultdict(list)
+        self._changes: defaultdict[int, list[int]] = defaultdict(list)  # by shard, the entries that alter it
+        self._folded_at = NEVER
+        self.last_slice = plan.slices - 1
 
-        self._by_commitment = np.argsort(as_strings(self.commitments), kind="stable")
-        self._sorted = as_strings(self.commitments)[self._by_commitment]
-        if (self._sorted[1:] == self._sorted[:-1]).any():
-            raise Invalid("the rosters list one commitment twice")
+    def check_roster(self, roster: Roster, what: str) -> None:
+        commitments, tags = as_rows(roster.commitments), as_rows(roster.owners)
+        strings = as_strings(commitments)
+        repeats = (strings[1:] == strings[:-1]).any() or (self._by_commitment.find(commitments) >= 0).any()
+        need(not repeats, "the rosters list one commitment twice")
+        need((strings[1:] > strings[:-1]).all(), f"{what} is not in ascending order")
+        known = self._by_tag.find(tags)
+        need(not self._forgotten[known[known >= 0]].any(), f"{what} brings back an owner who was forgotten")
+        if (declared := roster.declared()) is not None:
+            need(not self.count, f"{what} declares a placement, which only the first may")
+            inside = (declared < (self._plan.shards, self._plan.slices)).all()
+            need(inside, "the roster declares a shard or a slice that the plan does not have")
+            together = (declared == declared[DigestIndex().add(tags)]).all()
+            need(together, "the roster declares two places for the records of one owner")
 
-        # An owner is known by the position of their first record.
-        _, firsts, inverse = np.unique(as_strings(self._tags), return_index=True, return_inverse=True)
-        self._owners = firsts[inverse]
-        self._owned = np.zeros(len(self._owners), np.int64)
-        self._forgotten = np.zeros(len(self._owners), np.bool_)
+    def add(self, index: int, roster: Roster, slice_index: int | None) -> None:
+        """The first roster is spread over the slices. A later one joins the slice that is given."""
+        first, tags = self.count, as_rows(roster.owners)
+        new = slice(first, first + roster.count)
+        self._make_room(new.stop)
+        self.commitments[new] = as_rows(roster.commitments)
+        self._by_commitment.add(self.commitments[new])
+        self.owners[new] = self._by_tag.add(tags)
+        self.added_at[new], self.removed_at[new] = index, NEVER
+        np.add.at(self._owned, self.owners[new], np.int32(1))
+        places = roster.declared() if roster.placement else derived_placement(self._seed, tags, self._plan)
+        assert places is not None
+        self.shards[new], self._slices[new] = places.T
+        if slice_index is not None:
+            self.shards[new] = self.shards[self.owners[new]]  # an owner stays in their first shard
+            self._slices[new] = self.last_slice = slice_index
+        order = (first + np.lexsort((self._slices[new], self.shards[new]))).astype(np.uint32)
+        for positions in np.split(order, np.flatnonzero(np.diff(self.shards[order])) + 1):
+            self._placed[int(self.shards[positions[0]])].append(positions)
+            self._changes[int(self.shards[positions[0]])].append(index)
+        self.count = new.stop
 
-        self.shards, self.slices = self._place(next(iter(rosters.values())), counts, plan, seed)
-        self._by_place = np.lexsort((self.slices, self.shards)).astype(np.uint32)
-        self._bounds = np.searchsorted(self.shards[self._by_place], np.arange(plan.shards + 1))
-
-    def _place(self, first: Roster, counts: list[int], plan: Plan, seed: bytes) -> tuple[Indices, Indices]:
-        placement = derived_placement(seed, self._tags, plan)
-        declared = first.declared()
-        if declared is not None:
-            if (declared >= (plan.shards, plan.slices)).any():
-                raise Invalid("the roster declares a shard or a slice that the plan does not have")
-            if (declared != declared[self._owners[: first.count]]).any():
-                raise Invalid("the roster declares two places for the records of one owner")
-            placement[: first.count] = declared
-        later = np.array([added_slice(plan, number) for number in range(1, len(counts))], np.int64)
-        slices = np.concatenate([placement[: first.count, 1], np.repeat(later, counts[1:])])
-        return placement[self._owners, 0], slices
-
-    def add(self, index: int, roster: Roster) -> list[int]:
-        """Returns the shards that gained records, as `remove` returns those that lost some."""
-        span = slice(self._listed, self._listed + roster.count)
-        commitments = as_strings(self.commitments[span])
-        if not (commitments[1:] > commitments[:-1]).all():
-            raise Invalid(f"the roster in entry {index} is not in ascending order")
-        if self._listed and roster.placement:
-            raise Invalid(f"the roster in entry {index} declares a placement, which only the first may")
-        if self._forgotten[self._owners[span]].any():
-            raise Invalid(f"the roster in entry {index} brings back an owner who was forgotten")
-        self._listed = span.stop
-        return self._count(span, 1)
-
-    def remove(self, index: int, request: Request) -> list[int]:
-        named = as_strings(as_rows(request.records))
-        found = np.minimum(np.searchsorted(self._sorted, named), len(self._sorted) - 1)
-        positions = self._by_commitment[found]
-        if (self._sorted[found] != named).any() or (positions >= self._listed).any():
-            raise Invalid(f"the request in entry {index} names a record that no earlier roster lists")
-        if (self.removed_at[positions] != NEVER).any() or len(set(positions.tolist())) != len(positions):
-            raise Invalid(f"the request in entry {index} names a record twice, or one already removed")
-        self.removed_at[positions] = index
-        shards = self._count(positions, -1)
+    def check_request(self, request: Request, what: str) -> None:
+        positions = self.named_by(request)
+        need((positions >= 0).all(), f"{what} names a record that no earlier roster lists")
+        once = (self.removed_at[positions] == NEVER).all() and len(set(positions.tolist())) == len(positions)
+        need(once, f"{what} names a record twice, or one already removed")
         if request.owner is not None:
-            owner = self._owners[positions[0]]
-            if (self._tags[positions] != as_rows(request.owner)).any():
-                raise Invalid(f"the request in entry {index} names a record of another owner")
-            if self._owned[owner]:
-                raise Invalid(
-                    f"the request in entry {index} leaves {self._owned[owner]} of its owner's records"
-                )
-            self._forgotten[owner] = True
-        return shards
+            (owner,) = self._by_tag.find(as_rows(request.owner))
+            need((self.owners[positions] == owner).all(), f"{what} names a record of another owner")
+            left = self._owned[owner] - len(positions)
+            need(not left, f"{what} leaves {left} of its owner's records")
 
-    def _count(self, positions: slice | Indices, change: int) -> list[int]:
-        np.add.at(self._owned, self._owners[positions], change)
-        np.add.at(self.sizes, self.shards[positions], change)
-        return list(set(self.shards[positions].tolist()))
+    def remove(self, index: int, request: Request) -> None:
+        positions = self.named_by(request)
+        self.removed_at[positions] = index
+        np.subtract.at(self._owned, self.owners[positions], np.int32(1))
+        self._forgotten[self.owners[positions[0]]] |= request.owner is not None
+        for shard in set(self.shards[positions].tolist()):
+            self._changes[shard].append(index)
 
-    def placed(self, shard: int) -> NDArray[np.uint32]:
+    def fold(self, index: int) -> None:
+        """From this entry on, all records that were added after the seal lie in one slice."""
+        self._folded_at, self.last_slice = index, min(self.last_slice, self._plan.slices)
+        for changes in self._changes.values():
+            changes.append(index)
+
+    def named_by(self, request: Request) -> Indices:
+        return self._by_commitment.find(as_rows(request.records))
+
+    @property
+    def used_shards(self) -> list[int]:
+        return sorted(self._placed)
+
+    def placed(self, shard: int) -> Positions:
         """All positions that the shard ever holds, by slice and then by position."""
-        return self._by_place[self._bounds[shard] : self._bounds[shard + 1]]
+        parts = self._placed.get(shard, [np.zeros(0, np.uint32)])
+        if len(parts) > 1:
+            parts[:] = [np.concatenate(parts)]
+        return parts[0]
 
-    def positions(self, shard: int, index: int) -> NDArray[np.uint32]:
-        """Of the shard's records as entry `index` finds them."""
+    def positions(self, shard: int, size: int) -> Positions:
         placed = self.placed(shard)
-        return placed[(self.added_at[placed] < index) & (self.removed_at[placed] > index)]
+        return placed[(self.added_at[placed] < size) & (self.removed_at[placed] >= size)]
 
-    def members(self, shard: int, index: int) -> Members:
-        positions = self.positions(shard, index)
-        return Members(positions, self.slices[positions], self.commitments.take(positions, axis=0))
+    def slices(self, positions: Positions | Indices, size: int) -> NDArray[np.int64]:
+        slices = self._slices[positions].astype(np.int64)
+        if self._folded_at < size:
+            folded = self.added_at[positions] < self._folded_at
+            slices[folded] = np.minimum(slices[folded], self._plan.slices)
+        return slices
+
+    def members(self, shard: int, size: int) -> Members:
+        positions = self.positions(shard, size)
+        return Members(positions, self.slices(positions, size), self.commitments.take(positions, axis=0))
+
+    def unchanged_since(self, shard: int, size: int) -> int:
+        """The smallest size at which the shard had the members that it has at `size`."""
+        changes = self._changes.get(shard, [])
+        before = bisect_left(changes, size)
+        return changes[before - 1] + 1 if before else 0
+
+    def _make_room(self, count: int) -> None:
+        if count > len(self.owners):
+            room = max(count, len(self.owners) * 3 // 2)
+            for name, array in list(vars(self).items()):
+                if isinstance(array, np.ndarray):
+                    setattr(self, name, _lengthened(array, room))
+
+
+def _lengthened(array: NDArray[Any], length: int) -> NDArray[Any]:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer

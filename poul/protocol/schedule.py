@@ -24,11 +24,6 @@ def derived_placement(seed: bytes, owners: Bytes, plan: Plan) -> NDArray[np.int6
     return np.asarray(words % np.array([plan.shards, plan.slices], np.uint64), np.int64)
 
 
-def added_slice(plan: Plan, roster: int) -> int:
-    """The slice of all records of a later roster. The first roster has the number 0."""
-    return plan.slices + roster - 1
-
-
 def stage_steps(plan: Plan, records: int) -> int:
     return SAMPLERS[plan.sampler].steps(plan, records)
 
@@ -54,6 +49,7 @@ class Schedule:
     key: bytes
     members: Positions
     secret: bytes | None = None  # a private plan's second seed; its batches need it
+    parent_key: bytes | None = None  # of the shard's previous stage, as `schedules` derives it
 
     @property
     def steps(self) -> int:
@@ -65,11 +61,6 @@ class Schedule:
 
     def segment_steps(self, segment: int) -> range:
         return range(segment * self.plan.segment, min((segment + 1) * self.plan.segment, self.steps))
-
-    @property
-    def draws(self) -> int:
-        """How many random numbers the order takes: what deriving it costs."""
-        return SAMPLERS[self.plan.sampler].draws(self.plan, len(self.members))
 
     @cached_property
     def stream_key(self) -> bytes:
@@ -110,9 +101,9 @@ def schedules(
     """The shard's stages in order. Each one's members are a prefix of `members`."""
     indices, sizes = np.unique(members.slices, return_counts=True)
     stages = stage_sizes(plan, dict(zip(indices.tolist(), sizes.tolist(), strict=True)))
-    running, hashed = hasher("members"), 0
+    running, hashed, key = hasher("members"), 0, None
     for index, count in stages.items():
         running.update(raw(members.commitments[hashed:count]))
         hashed = count
-        key = tagged("stage", seed, shard, index, running.digest())
-        yield Schedule(plan, shard, index, key, members.positions[:count], secret)
+        parent_key, key = key, tagged("stage", seed, shard, index, running.digest())
+        yield Schedule(plan, shard, index, key, members.positions[:count], secret, parent_key)

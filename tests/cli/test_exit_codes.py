@@ -21,7 +21,7 @@ def raising(error):
     ("error", "code"), [(KeyboardInterrupt, 130), (ZeroDivisionError, 4), (OSError(28, "No space"), 2)]
 )
 def test_a_failure_is_never_a_verdict(recorded, monkeypatch, error, code):
-    monkeypatch.setattr("verifier.core.verification.Verification.run", raising(error))
+    monkeypatch.setattr("verifier.core.verification.run", raising(error))
     assert cli("verify", recorded, code=code).stdout == ""
 
 

@@ -53,8 +53,8 @@ def challenge_file(root, **choices):
 class Forger:
     def __init__(self, root):
         self.root = root
-        self.history = read_history(read_log((root / evidence.LOG).read_bytes()))
-        self.entries = list(self.history.log.entries)
+        log = read_log((root / evidence.LOG).read_bytes())
+        self.history, self.entries = read_history(log), list(log.entries)
         assert not any(isinstance(entry, Rotation) for entry in self.entries)
         self.key = load_private_key(next((root / "private").glob("key-*.pem")))
         self.plan = self.history.plan

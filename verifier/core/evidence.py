@@ -3,21 +3,22 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
 
-from poul.protocol.errors import Invalid, Missing, Undecidable
-from poul.protocol.files.challenge import Segment
+from poul.protocol.errors import InputError, Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import BASE, EVIDENCE, SECRET, opening_name, shard_directory, stage_stem
 from poul.protocol.hashing import Bytes
-from poul.protocol.log.entries import Stage
-from verifier.core.history import History
-from verifier.core.opened.checkpoints import ShardEvidence, ShardTask, check_shard
-from verifier.core.opened.records import listed_slices
-from verifier.core.opened.stages import Claim, Setting, open_claim
-from verifier.core.options import Options
+from poul.protocol.rulebook import Rulebook
+from verifier.core.audit import Audit
+from verifier.core.opened.base import unaccepted_base
+from verifier.core.opened.checkpoints import ShardTask, check_shard
+from verifier.core.opened.model import read_released
+from verifier.core.opened.records import listed_slices, sorted_rows
+from verifier.core.opened.stages import Claim, open_claim
+from verifier.core.replayer import StartTask, check_start
 from verifier.result import Finding
 
 STAGE_FILE = re.compile(
@@ -25,111 +26,129 @@ STAGE_FILE = re.compile(
 )
 
 
-@dataclass
-class Evidence:
-    """What check 4 found sound. Replay and the model check build on it alone."""
-
-    shards: dict[int, ShardEvidence] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-    unchecked_files: int = 0  # of stages that no release names yet
-    obstructed: bool = False  # a file may be there, but could not be judged
-    superseded_files: bool = False
-
-    def claim(self, shard: int, slice_index: int) -> Claim | None:
-        return self.shards[shard].claims.get(slice_index) if shard in self.shards else None
-
-    @property
-    def claims(self) -> list[Claim]:
-        return [claim for shard in self.shards.values() for claim in shard.claims.values()]
-
-    @property
-    def erasure_unfinished(self) -> bool:
-        return self.superseded_files or any(f.unerased for shard in self.shards.values() for f in shard.files)
-
-    @property
-    def updates(self) -> dict[Segment, float]:
-        return {segment: size for shard in self.shards.values() for segment, size in shard.updates.items()}
-
-    @property
-    def windows(self) -> set[Segment]:
-        """Nothing but a replay vouches for the checkpoints inside these."""
-        return {segment for shard in self.shards.values() for segment in shard.windows}
-
-    @property
-    def opened_records(self) -> int:
-        return sum(file.opened for shard in self.shards.values() for file in shard.files)
+def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
+    setting, absent = audit.setting, None
+    if unaccepted := unaccepted_base(setting.recipe, audit.options.base):
+        yield unaccepted
+    try:
+        absent = _absent_rows(audit, book)
+    except Undecidable as error:
+        yield Finding.of("evidence", error)
+    try:
+        yield from _check_files(audit, book, absent)
+        setting.base()
+        if book.plan.privacy and not audit.secret:
+            raise Missing("no step can be replayed without the second seed")
+    except Missing:
+        audit.evidence.withheld = True
+        raise
+    if not unaccepted:
+        audit.discharge("evidence", "base")
+    yield from _check_starts(audit)
+    audit.evidence.replayable = True
 
 
-def check_evidence(
-    history: History, setting: Setting, options: Options, secret: bytes | None, absent: Bytes | None
-) -> Evidence:
-    evidence, names = Evidence(), setting.bundle.evidence_names()
-    if history.live and not names:
+def _check_files(audit: Audit, book: Rulebook, absent: Bytes | None) -> Iterator[Finding]:
+    evidence, setting, names = audit.evidence, audit.setting, audit.bundle.evidence_names()
+    if book.live and not names:
         raise Missing(f"there is no {EVIDENCE}/ beside the log; --log-only checks a log alone")
-    by_directory = defaultdict(set)
+    by_directory, tasks, sizes = defaultdict(set), [], book.sizes
     for name in names:
         by_directory[name.rpartition("/")[0]].add(name)
-    tasks = []
-    for shard in np.unique(history.roll.shards).tolist():
-        shard_bytes = history.sizes.get(shard, 0) * setting.program.layout.record_bytes
-        options.limits.check("shard_bytes", shard_bytes, "the size of a shard's records")
+    for shard in book.membership.used_shards:
+        shard_bytes = sizes.get(shard, 0) * setting.recipe.layout.record_bytes
+        audit.options.limits.check("shard_bytes", shard_bytes, "the size of a shard's records")
+        claims: dict[int, Claim] = {}
+        yield from _open_claims(audit, book, shard, claims)
         task = ShardTask(
             setting=setting,
             shard=shard,
-            slices=listed_slices(history, shard),
-            claims=_open_claims(history, setting, shard, secret, evidence),
+            slices=listed_slices(book, shard),
+            claims=list(claims.values()),
             names=frozenset(by_directory[shard_directory(shard)]),
-            partial=options.challenge is not None,
+            partial=audit.options.challenge is not None,
             absent=absent,
-            measures_updates=options.sample is not None,
+            measures_updates=audit.options.sample is not None,
         )
         tasks.append(task)
-    for found in setting.run(check_shard, tasks, options):
+    for found in audit.workers.map(check_shard, tasks):
         evidence.shards[found.shard] = found
-        evidence.findings += found.findings
         evidence.obstructed |= found.obstructed
         names -= found.known_names
-    names -= {BASE} if setting.program.base_digests else set()
-    evidence.findings += _check_leftovers(history, names, evidence)
-    if absent is not None and evidence.opened_records < sum(history.sizes.values()):
-        message = "your rows cannot be shown absent, since not every remaining record was opened"
-        evidence.findings.append(Finding("evidence", message, "inconclusive"))
-    return evidence
+        audit.open -= found.discharged
+        yield from found.findings
+    yield from _check_leftovers(audit, book, names - ({BASE} if setting.recipe.base_digests else set()))
+    if absent is not None:
+        yield from _check_absence(audit, book)
 
 
-def _open_claims(
-    history: History, setting: Setting, shard: int, secret: bytes | None, evidence: Evidence
-) -> list[Claim]:
-    claims: dict[int, Claim] = {}
-    for parent, stage in pairwise([None, *history.live.get(shard, ())]):
+def _open_claims(audit: Audit, book: Rulebook, shard: int, claims: dict[int, Claim]) -> Iterator[Finding]:
+    """Fills `claims`, by the index of each stage's entry."""
+    for parent, stage in pairwise([None, *book.live.get(shard, ())]):
         assert stage is not None
         try:
-            claim = claims[stage.index] = open_claim(setting.bundle, stage, parent, secret)
-            if (
-                parent
-                and parent.index in claims
-                and claims[parent.index].opening.states[-1] != claim.states[0]
-            ):
+            claim = claims[stage.index] = open_claim(audit.bundle, stage, parent, audit.secret)
+            earlier = claims.get(parent.index) if parent else None
+            if earlier and earlier.opening.states[-1] != claim.states[0]:
                 raise Invalid(f"the stage in entry {stage.index} does not start where the previous one ended")
+            audit.discharge("evidence", "opening", shard, stage.entry.slice)
         except (Invalid, Undecidable) as error:
-            evidence.obstructed |= not isinstance(error, Invalid | Missing)
-            evidence.findings.append(Finding.of("evidence", error, shard, stage.entry.slice))
-    return list(claims.values())
+            audit.evidence.obstructed |= not isinstance(error, Invalid | Missing)
+            yield Finding.of("evidence", error, shard, stage.entry.slice)
 
 
-def _check_leftovers(history: History, names: set[str], evidence: Evidence) -> Iterator[Finding]:
+def _check_starts(audit: Audit) -> Iterator[Finding]:
+    tasks = [StartTask(audit.setting, claim) for claim in audit.evidence.claims if claim.is_first]
+    for task, finding in zip(tasks, audit.workers.map(check_start, tasks), strict=True):
+        if finding:
+            yield finding
+        else:
+            audit.discharge("evidence", "first state", task.claim.schedule.shard)
+
+
+def _absent_rows(audit: Audit, book: Rulebook) -> Bytes | None:
+    absent, layout = audit.options.absent, audit.setting.recipe.layout
+    if absent is None:
+        return None
+    rows = absent(_sealed_schema(audit, book)) if callable(absent) else absent
+    if callable(absent) and rows.shape[1:] != (layout.record_bytes,):
+        raise Invalid("the sealed schema describes other records than the sealed program does")
+    if rows.dtype != np.uint8 or rows.shape[1:] != (layout.record_bytes,) or not len(rows):
+        raise InputError(f"`absent` must be one or more records of {layout.record_bytes} bytes")
+    audit.evidence.absent_rows = len(rows)
+    return sorted_rows(layout, rows)
+
+
+def _sealed_schema(audit: Audit, book: Rulebook) -> bytes:
+    """It comes with the model, whose faults are for check 6 to judge."""
+    with suppress(Invalid, Undecidable):
+        audit.model = read_released(audit.setting, audit.options.model)
+    if not audit.model or not audit.model.opens_schema(book.seal):
+        raise Missing("your rows cannot be shown absent without a model that holds the sealed schema")
+    return audit.model.manifest.schema
+
+
+def _check_absence(audit: Audit, book: Rulebook) -> Iterator[Finding]:
+    if audit.evidence.opened_records < sum(book.sizes.values()):
+        message = "your rows cannot be shown absent, since not every remaining record was opened"
+        yield Finding("evidence", message, "inconclusive")
+    elif not any(file.unwanted for shard in audit.evidence.shards.values() for file in shard.files):
+        audit.discharge("evidence", "absent rows")
+
+
+def _check_leftovers(audit: Audit, book: Rulebook, names: set[str]) -> Iterator[Finding]:
     """Any file that nothing accounts for could hold a forgotten record, so none passes in silence."""
-    live = {stage.stem for stages in history.live.values() for stage in stages}
+    evidence, live = audit.evidence, {stage.stem for stages in book.live.values() for stage in stages}
     unopened = live - {claim.stem for claim in evidence.claims}
-    earlier = history.log.entries[: history.release_index]
-    superseded = {stage_stem(e.shard, e.slice, e.key) for e in earlier if isinstance(e, Stage)} - live
-    names = names - {opening_name(stem) for stem in live} - ({SECRET} if history.plan.privacy else set())
-    unerased, stray, pending = [], [], history.work_is_pending
+    earlier = (stage for index, stage in book.stages.items() if index < book.release_index)
+    superseded = {stage_stem(stage.shard, stage.slice, stage.key) for stage in earlier} - live
+    names = names - {opening_name(stem) for stem in live} - ({SECRET} if book.plan.privacy else set())
+    unerased, stray, work_is_pending = [], [], bool(book.changed_shards(book.size))
     for name in sorted(names):
         stem = match["stem"] if (match := STAGE_FILE.fullmatch(name)) else None
         if stem in superseded:
             unerased.append(name)
-        elif stem and pending and stem not in live:
+        elif stem and work_is_pending and stem not in live:
             evidence.unchecked_files += 1
         elif stem not in unopened:
             stray.append(name)
@@ -140,11 +159,10 @@ def _check_leftovers(history: History, names: set[str], evidence: Evidence) -> I
     if stray:
         message = f"the evidence holds {_some(stray)} that the log does not account for"
         yield Finding("evidence", f"{message}; ask the trainer why, or for a fresh export", "inconclusive")
+    if not unerased and not stray:
+        audit.discharge("evidence", "other files")
 
 
 def _some(names: list[str]) -> str:
-    return (
-        f"a file ({names[0][:200]!r})"
-        if len(names) == 1
-        else f"{len(names):,} files (such as {names[0][:200]!r})"
-    )
+    first = repr(names[0][:200])
+    return f"a file ({first})" if len(names) == 1 else f"{len(names):,} files (such as {first})"

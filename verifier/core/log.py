@@ -2,67 +2,76 @@
 
 from collections.abc import Iterator
 
-from poul.protocol.log.entries import Nonce, Release, Request
-from poul.protocol.log.frames import Log
+from poul.protocol.log.entries import Nonce, Release
+from poul.protocol.log.frames import Log, read_log
 from poul.protocol.log.signing import Head
-from verifier.core.options import Options
-from verifier.result import Anchor, Finding
+from verifier.core.audit import Audit
+from verifier.core.obligations import Duty
+from verifier.result import Finding
 
 
-def check_log(log: Log, options: Options) -> Iterator[Finding]:
-    if options.key is not None and options.key not in log.keys:
-        yield Finding("log", f"the log is signed by {log.keys[-1].hex()}, not by the key that you pinned")
-    if options.nonce is not None and options.nonce != logged_nonce(log):
-        held = "holds no nonce" if logged_nonce(log) is None else "holds another nonce than yours"
-        yield Finding("log", f"the log {held}")
-    for name, head in _earlier_heads(options):
-        yield from _check_extends(log, head, name)
-    if options.challenge:
-        yield from _check_answers(log, Head.parse(options.challenge.head))
+def check(audit: Audit) -> Iterator[Finding]:
+    log = audit.log = read_log(audit.bundle.read_log(), audit.options.limits)
+    audit.discharge("log", "signatures")
+    for duty, subject, fault in _comparisons(audit, log):
+        if fault:
+            yield Finding("log", fault)
+        else:
+            audit.discharge("log", duty, *subject)
     if log.torn_bytes:
         message = (
             f"{log.torn_bytes:,} bytes follow the last signed head: the log was cut, "
             "or a command was interrupted and must be run again"
         )
         yield Finding("log", message, "inconclusive")
-
-
-def logged_nonce(log: Log) -> str | None:
-    return next((entry.value for entry in log.entries[:3] if isinstance(entry, Nonce)), None)
-
-
-def anchor(log: Log, options: Options) -> Anchor | None:
-    """Only for a log that passed `check_log`."""
-    size = min((head.size for _, head in _earlier_heads(options)), default=None)
-    if size is None:
-        return None
-    return Anchor(size, sum(isinstance(entry, Request) for entry in log.entries[size:]))
-
-
-def _earlier_heads(options: Options) -> Iterator[tuple[str, Head]]:
-    if options.since:
-        yield "your earlier head", options.since
-    for receipt in options.receipts:
-        yield "the receipt's head", Head.parse(receipt.head)
-
-
-def _check_extends(log: Log, head: Head, name: str) -> Iterator[Finding]:
-    if head.origin != log.origin:
-        message = f"{name} belongs to another seal: the log was started again, or is another run's"
-    elif head.size > log.head.size:
-        message = f"the log has {log.head.size:,} entries, fewer than the {head.size:,} of {name}"
-    elif not log.extends(head):
-        message = f"the log's first {head.size:,} entries are not those of {name}: it was rewritten"
     else:
-        return
-    if head.origin == log.origin and not any(head.is_signed_by(key) for key in log.keys):
-        message += "; no key of this log signed that head, so make sure that your copy is intact"
-    yield Finding("log", message)
+        audit.discharge("log", "whole log")
 
 
-def _check_answers(log: Log, head: Head) -> Iterator[Finding]:
+def _comparisons(audit: Audit, log: Log) -> Iterator[tuple[Duty, tuple[int, ...], str]]:
+    """Each thing that the auditor brought, and how the log contradicts it, if it does."""
+    options = audit.options
+    if options.key is not None:
+        yield "key", (), _key_fault(log, options.key)
+    if options.nonce is not None:
+        yield "nonce", (), _nonce_fault(log, options.nonce)
+    for number, (name, head) in enumerate(options.earlier_heads):
+        yield "earlier head", (number,), _head_fault(log, head, name)
+    if options.challenge:
+        yield "challenge", (), _challenge_fault(log, Head.parse(options.challenge.head))
+
+
+def _key_fault(log: Log, key: bytes) -> str:
+    if key in log.keys:
+        return ""
+    return f"the log is signed by {log.keys[-1].hex()}, not by the key that you pinned"
+
+
+def _nonce_fault(log: Log, nonce: str) -> str:
+    logged = next((entry.value for entry in log.entries[:3] if isinstance(entry, Nonce)), None)
+    if logged == nonce:
+        return ""
+    return "the log holds no nonce" if logged is None else "the log holds another nonce than yours"
+
+
+def _head_fault(log: Log, head: Head, name: str) -> str:
+    if head.origin != log.origin:
+        return f"{name} belongs to another seal: the log was started again, or is another run's"
+    if log.extends(head):
+        return ""
+    if head.size > log.head.size:
+        fault = f"the log has {log.head.size:,} entries, fewer than the {head.size:,} of {name}"
+    else:
+        fault = f"the log's first {head.size:,} entries are not those of {name}: it was rewritten"
+    if not any(head.is_signed_by(key) for key in log.keys):
+        fault += "; no key of this log signed that head, so make sure that your copy is intact"
+    return fault
+
+
+def _challenge_fault(log: Log, head: Head) -> str:
     """A trainer who may release again after the challenge can move a forgery out of its way."""
-    findings = list(_check_extends(log, head, "the challenge's head"))
-    yield from findings
-    if not findings and any(isinstance(entry, Release) for entry in log.entries[head.size :]):
-        yield Finding("log", "this does not answer the challenge: the log has a release after its head")
+    if fault := _head_fault(log, head, "the challenge's head"):
+        return fault
+    if any(isinstance(entry, Release) for entry in log.entries[head.size :]):
+        return "this does not answer the challenge: the log has a release after its head"
+    return ""

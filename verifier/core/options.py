@@ -8,14 +8,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
-from poul.protocol.errors import InputError, PoulError
+from poul.protocol.errors import InputError
 from poul.protocol.files.challenge import Challenge
-from poul.protocol.files.receipt import Receipt, open_receipt
+from poul.protocol.files.receipt import Receipt
 from poul.protocol.hashing import DIGEST_BYTES, Bytes
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.signing import Head
-from poul.support.documents import read_receipt
-from poul.support.tasks import Progress
 
 Absent = Bytes | Callable[[bytes], Bytes]  # records, or a function from the model's schema to them
 
@@ -42,10 +40,8 @@ class Options:
     absent: Absent | None = None
     base: tuple[str | Path, ...] = ()
     device: str = "cpu"
-    workers: int = 1
-    scheduler: str | None = None
+    reference: bool = False  # never load a learner's fast path
     limits: Limits = DEFAULT_LIMITS
-    progress: Progress | None = None
 
     def __post_init__(self) -> None:
         if self.key is not None and len(self.key) != DIGEST_BYTES:
@@ -56,8 +52,6 @@ class Options:
             raise InputError(
                 f"the tolerance is {self.tolerance}; give a share of the update, from 0 to below 1"
             )
-        if self.workers < 1:
-            raise InputError("the number of workers must be at least 1")
         if self.model and not self.model.is_file():
             raise InputError(f"the model {self.model} is not a file")
         if self.challenge and (self.sample is not None or self.steps):
@@ -66,6 +60,12 @@ class Options:
             value = getattr(self, name)
             if self.log_only and value is not None and not (isinstance(value, tuple) and not value):
                 raise InputError(f"--{name} concerns the evidence or the model, which --log-only leaves out")
+
+    @property
+    def earlier_heads(self) -> list[tuple[str, Head]]:
+        """Each head that the log must continue, and what to call it."""
+        own = [("your earlier head", self.since)] if self.since else []
+        return [*own, *(("the receipt's head", Head.parse(receipt.head)) for receipt in self.receipts)]
 
 
 def sample_size(sample: int | str, segments: int) -> int:
@@ -83,15 +83,3 @@ def parse_steps(text: str) -> StepRange:
     if not match or int(match[4] or match[3]) < int(match[3]):
         raise InputError(f"the steps {text!r} are not of the form SHARD:SLICE:FIRST-LAST, like 2:0:100-199")
     return StepRange(int(match[1]), int(match[2]), int(match[3]), int(match[4] or match[3]))
-
-
-def genuine_receipt(path: Path, limits: Limits) -> Receipt:
-    """Anyone can write a receipt that is not genuine, so one is no evidence against the trainer."""
-    try:
-        receipt = read_receipt(path, limits)
-        open_receipt(receipt, limits)
-    except InputError:
-        raise
-    except PoulError as error:
-        raise InputError(f"cannot use the receipt {path}: {error}") from error
-    return receipt

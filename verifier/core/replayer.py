@@ -1,24 +1,18 @@
-"""The tasks that compute: a shard's initial state, and the replay of legs. They need torch."""
+"""The tasks that compute: a shard's first state, and the replay of its steps."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from poul.engine.context import controlled
-from poul.engine.learner import Steps
-from poul.engine.network.learner import NetworkLearner
-from poul.engine.network.machine import describe
-from poul.engine.network.residual import residual
-from poul.engine.network.selftest import computes_portable
+from poul.engine.learner import Learner, Steps
 from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import StateDigest, pack_losses
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.plan import PORTABLE
 from poul.support.tasks import advance
-from verifier.core.legs import Leg, ReplayTask, StartTask, TaskResult
-from verifier.core.opened.records import member_rows
+from verifier.core.opened.records import RecordsFile, member_rows
 from verifier.core.opened.stages import Claim, Setting
 from verifier.result import Adverse, Finding, Replayed, ReplayOutcome
 
@@ -28,59 +22,108 @@ NOT_PORTABLE = (
 )
 
 
-def perform(task: StartTask | ReplayTask) -> TaskResult:
-    with controlled():
-        if isinstance(task, StartTask):
-            return TaskResult(list(_check_start(task)), [])
-        return _replay(task)
+@dataclass(frozen=True)
+class Leg:
+    """Steps from one checkpoint at hand toward the next.
+
+    Replay ends at `stop` if all is exact. Otherwise only the checkpoint at `checkpoint` can settle it.
+    """
+
+    slice: int
+    start: int
+    stop: int
+    checkpoint: int | None
+
+    @property
+    def steps(self) -> int:
+        return self.stop - self.start
 
 
-def _learner(setting: Setting) -> NetworkLearner:
-    return NetworkLearner(setting.program, setting.plan, base=setting.base(), device=setting.device)
+@dataclass(frozen=True)
+class StartTask:
+    setting: Setting
+    claim: Claim
 
 
-def _check_start(task: StartTask) -> Iterator[Finding]:
-    schedule = task.claim.schedule
+@dataclass(frozen=True)
+class ReplayTask:
+    setting: Setting
+    files: list[RecordsFile]
+    claims: dict[int, Claim]  # by slice
+    legs: list[Leg]
+    tolerance: float | None
+    challenged: bool
+
+    @property
+    def steps(self) -> int:
+        return sum(leg.steps for leg in self.legs)
+
+
+class TaskResult(NamedTuple):
+    findings: list[Finding]
+    replays: list[Replayed]
+
+
+def check_start(task: StartTask) -> Finding | None:
+    setting, schedule, recipe = task.setting, task.claim.schedule, task.setting.recipe.reference()
     try:
-        learner = _learner(task.setting)
-        learner.initialise(task.setting.seed, schedule.shard)
-        if StateDigest.of(learner.state()) != task.claim.states[0]:
-            if not computes_portable(task.setting.device):
+        with recipe.context(setting.device):
+            learner = recipe.learner(setting.base(), setting.device)
+            learner.initialise(setting.seed, schedule.shard)
+            if StateDigest.of(learner.state()) == task.claim.states[0]:
+                return None
+            if not recipe.passes_selftest(setting.device):
                 raise Undecidable(f"the shard's initial state differs, but {NOT_PORTABLE}")
-            raise Invalid("the shard does not start from the state that the seed gives")
+        raise Invalid("the shard does not start from the state that the seed gives")
     except (Invalid, Undecidable) as error:
-        yield Finding.of("evidence", error, schedule.shard, schedule.slice)
+        return Finding.of("evidence", error, schedule.shard, schedule.slice)
 
 
-def _replay(task: ReplayTask) -> TaskResult:
-    result, replayer = TaskResult([], []), None
-    for leg in task.legs:
-        claim = task.claims[leg.slice]
-        try:
-            replayer = replayer or _Replayer(task, result)
-            replayer.run(claim, leg)
-        except (Invalid, Undecidable) as error:
-            if task.challenged and isinstance(error, Missing):
-                error = Invalid(f"the challenge is not answered: {error}")
-            finding = Finding.of("replay", error, claim.schedule.shard, leg.slice)
-            result.findings.append(replace(finding, steps=list(range(leg.start, leg.stop))))
-    return result
+def replay(task: ReplayTask) -> TaskResult:
+    """Only the reference path may accuse: legs that the fast path does not confirm are replayed on it."""
+    results, setting = _replay_legs(task), task.setting
+    doubted = [leg for leg, result in results.items() if result.findings]
+    if doubted and setting.recipe.has_fast_path:
+        slow = replace(setting, recipe=setting.recipe.reference())
+        results |= _replay_legs(replace(task, setting=slow, legs=doubted))
+    return TaskResult(
+        [finding for result in results.values() for finding in result.findings],
+        [replayed for result in results.values() for replayed in result.replays],
+    )
+
+
+def _replay_legs(task: ReplayTask) -> dict[Leg, TaskResult]:
+    results, replayer = {leg: TaskResult([], []) for leg in task.legs}, None
+    with task.setting.recipe.context(task.setting.device):
+        for leg, result in results.items():
+            claim = task.claims[leg.slice]
+            try:
+                replayer = replayer or _Replayer(task)
+                replayer.run(claim, leg, result)
+            except (Invalid, Undecidable) as error:
+                if task.challenged and isinstance(error, Missing):
+                    error = Invalid(f"the challenge is not answered: {error}")
+                finding = Finding.of("replay", error, claim.schedule.shard, leg.slice)
+                result.findings.append(replace(finding, steps=list(range(leg.start, leg.stop))))
+    return results
 
 
 class _Replayer:
-    def __init__(self, task: ReplayTask, result: TaskResult) -> None:
-        self.task, self.setting, self.result = task, task.setting, result
-        self.learner = _learner(task.setting)
+    def __init__(self, task: ReplayTask) -> None:
+        self.task, self.setting, self.recipe = task, task.setting, task.setting.recipe
+        self.learner = self.recipe.learner(task.setting.base(), task.setting.device)
         members = task.claims[max(task.claims)].schedule.members
         self.rows, self.present = member_rows(task.setting, members, task.files)
         self.complete = bool(self.present.all())
-        self._steps: Steps[NetworkLearner] | None = None
+        self._steps: Steps[Learner] | None = None
         self._held: StateDigest | None = None  # what the learner holds, if that is a claimed state
         self._start: Tensors = {}
 
-    def run(self, claim: Claim, leg: Leg) -> None:
+    def run(self, claim: Claim, leg: Leg, result: TaskResult) -> None:
         """Each committed state on the way is compared. Past one that differs, only a checkpoint can help."""
-        steps, strict = self._steps_of(claim), self._must_be_exact(claim)
+        self.result, steps = result, self._steps_of(claim)
+        # Portable arithmetic names no machine, and native arithmetic is exact only on a like one.
+        strict = claim.opening.machine == self.recipe.machine(self.setting.device)
         self._enter(claim, leg.start)
         start, losses = leg.start, []
         for done in range(leg.start + 1, (leg.checkpoint or leg.stop) + 1):
@@ -101,15 +144,11 @@ class _Replayer:
             "the steps do not replay exactly on this machine, and the checkpoint after them is missing"
         )
 
-    def _steps_of(self, claim: Claim) -> Steps[NetworkLearner]:
+    def _steps_of(self, claim: Claim) -> Steps[Learner]:
         if self._steps is None or self._steps.schedule.slice != claim.schedule.slice:
             # A copy of the schedule, so that its order is freed when the next stage begins.
             self._steps = Steps(self.learner, replace(claim.schedule), self.rows, claim.is_first)
         return self._steps
-
-    def _must_be_exact(self, claim: Claim) -> bool:
-        setting = self.setting
-        return setting.plan.arithmetic == PORTABLE or claim.opening.machine == describe(setting.device)
 
     def _enter(self, claim: Claim, steps_done: int) -> None:
         if self._held == claim.states[steps_done]:
@@ -131,9 +170,9 @@ class _Replayer:
             raise Invalid(f"no training gives {claim.checkpoint_name(steps_done)}: {error}") from error
         return state
 
-    def _take(self, steps: Steps[NetworkLearner], step: int) -> float:
+    def _take(self, steps: Steps[Learner], step: int) -> float:
         if not self.complete:
-            fits = steps.fits and not step
+            fits = not step and (steps.fits or self.recipe.fits_each_stage)
             needed = slice(len(steps.schedule.members)) if fits else steps.schedule.batch(step)
             if not self.present[needed].all():
                 raise Missing("records that these steps train on are missing")
@@ -145,8 +184,7 @@ class _Replayer:
         try:
             if span.stop in claim.stored:
                 claimed = self._load(claim, span.stop)
-                eps = min(group.eps for group in self.setting.plan.groups)
-                error = residual(self._start, state, claimed, eps)
+                error = self.recipe.residual(self._start, state, claimed)
                 self._held, self._start = claim.states[span.stop], claimed
         except Invalid as impossible:  # no machine and no tolerance explains such a state
             return self._record(claim, span, None, "rejected", str(impossible))
@@ -156,9 +194,9 @@ class _Replayer:
             self._record(claim, span, error, *_near_outcome(error, len(span), self.task.tolerance))
 
     def _exact_outcome(self, details: str) -> tuple[ReplayOutcome, str]:
-        if self.setting.plan.arithmetic != PORTABLE:
+        if self.recipe.plan.arithmetic != PORTABLE:
             return "rejected", f"these steps do not replay, on a machine like the trainer's{details}"
-        if not computes_portable(self.setting.device):
+        if not self.recipe.passes_selftest(self.setting.device):
             return "unsettled", f"these steps do not replay, but {NOT_PORTABLE}"
         return "rejected", f"these steps do not replay{details}"
 
@@ -188,7 +226,7 @@ def _near_outcome(error: float | None, steps: int, tolerance: float | None) -> t
 
 def _size(error: float | None) -> str:
     if error == math.inf:
-        return "; a count or a fitted scale differs, or something moved that should have stayed"
+        return "; something differs that allows no error, such as a count or a fitted scale"
     return f"; the error is {error:.2g} of the update" if error else ""
 
 

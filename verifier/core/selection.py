@@ -3,22 +3,21 @@
 import math
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from poul.protocol.errors import InputError
 from poul.protocol.files.challenge import Challenge, Segment
-from verifier.core.history import History
+from poul.protocol.rulebook import Rulebook
 from verifier.core.options import Options, StepRange, sample_size
 from verifier.result import Sample
-
-__all__ = ["chance", "draw", "live_segments", "named_segments", "sample_size", "select"]
 
 DRAWN_PER_LARGEST = 10  # a sample adds one of the largest updates for each ten segments that it draws
 
 
-def live_segments(history: History) -> list[Segment]:
+def live_segments(book: Rulebook) -> list[Segment]:
     return [
         Segment(shard, stage.entry.slice, number)
-        for shard, stages in history.live.items()
+        for shard, stages in book.live.items()
         for stage in stages
         for number in range(stage.schedule.segments)
     ]
@@ -36,34 +35,38 @@ def chance(segments: int, drawn: int, forged: int) -> float:
     return -math.expm1(sum(math.log1p(-drawn / (segments - i)) for i in range(forged))) + 0.0
 
 
-def named_segments(history: History, steps: StepRange) -> list[Segment]:
+def named_segments(book: Rulebook, steps: StepRange) -> list[Segment]:
     """The segments that hold these steps."""
-    stage = next((s for s in history.live.get(steps.shard, ()) if s.entry.slice == steps.slice), None)
+    stage = next((s for s in book.live.get(steps.shard, ()) if s.entry.slice == steps.slice), None)
     if stage is None:
         raise InputError(
             f"shard {steps.shard} has no live stage for slice {steps.slice}; `poul show` lists the stages"
         )
     if steps.last >= stage.entry.steps:
         raise InputError(f"shard {steps.shard}, slice {steps.slice} has the steps 0-{stage.entry.steps - 1}")
-    numbers = range(steps.first // history.plan.segment, steps.last // history.plan.segment + 1)
+    numbers = range(steps.first // book.plan.segment, steps.last // book.plan.segment + 1)
     return [Segment(steps.shard, steps.slice, number) for number in numbers]
 
 
-def select(
-    history: History, options: Options, updates: Mapping[Segment, float]
-) -> tuple[set[Segment], Sample | None]:
-    """`updates` holds the size of each segment's update, where its checkpoints show it."""
-    segments = live_segments(history)
+def select(book: Rulebook, options: Options) -> tuple[set[Segment], Sample | None]:
+    segments = live_segments(book)
     if options.challenge:
         return _challenged(segments, options.challenge)
     if options.sample is None and not options.steps:
         return set(segments), None
-    chosen = {segment for steps in options.steps for segment in named_segments(history, steps)}
+    chosen = {segment for steps in options.steps for segment in named_segments(book, steps)}
     if options.sample is None or not segments:
         return chosen, None
     drawn = draw(segments, sample_size(options.sample, len(segments)))
-    largest = sorted(updates, key=updates.__getitem__, reverse=True)[: -(-len(drawn) // DRAWN_PER_LARGEST)]
-    return chosen.union(drawn, largest), _sample(len(segments), len(drawn), len(largest), challenge=False)
+    return chosen.union(drawn), _sample(len(segments), len(drawn), challenge=False)
+
+
+def with_largest(
+    chosen: set[Segment], sample: Sample, updates: Mapping[Segment, float]
+) -> tuple[set[Segment], Sample]:
+    """`updates` holds the size of each segment's update, where its checkpoints show it."""
+    largest = sorted(updates, key=updates.__getitem__, reverse=True)[: -(-sample.drawn // DRAWN_PER_LARGEST)]
+    return chosen.union(largest), replace(sample, largest=len(largest))
 
 
 def _challenged(segments: list[Segment], challenge: Challenge) -> tuple[set[Segment], Sample]:
@@ -71,9 +74,9 @@ def _challenged(segments: list[Segment], challenge: Challenge) -> tuple[set[Segm
         raise InputError(
             "the challenge does not fit the release at its own head; `poul challenge` writes one"
         )
-    return set(challenge.segments), _sample(len(segments), challenge.drawn, 0, challenge=True)
+    return set(challenge.segments), _sample(len(segments), challenge.drawn, challenge=True)
 
 
-def _sample(segments: int, drawn: int, largest: int, *, challenge: bool) -> Sample:
+def _sample(segments: int, drawn: int, *, challenge: bool) -> Sample:
     one_percent = chance(segments, drawn, -(-segments // 100))
-    return Sample(segments, drawn, largest, drawn / segments, one_percent, challenge)
+    return Sample(segments, drawn, 0, drawn / segments, one_percent, challenge)

@@ -6,8 +6,8 @@ import numpy as np
 
 from poul.protocol.plan import PORTABLE
 from poul.support.wording import counted, percent
+from verifier.core.audit import Audit
 from verifier.core.opened.base import base_digest
-from verifier.core.verification import Verification
 from verifier.reporting.privacy import privacy_notes
 from verifier.result import Note, Result, RunFacts
 
@@ -21,9 +21,9 @@ UNPROVEN = (
 )
 
 
-def notes(done: Verification, result: Result) -> Iterator[Note]:
-    yield from _identity(done, result)
-    if done.log and done.log.seal.seeded:
+def notes(audit: Audit, result: Result) -> Iterator[Note]:
+    yield from _identity(audit, result)
+    if audit.log and audit.log.seal.seeded:
         yield Note(
             "seeded",
             "The run was recorded with --seed, for experiments: whoever guesses that number has its "
@@ -31,23 +31,23 @@ def notes(done: Verification, result: Result) -> Iterator[Note]:
         )
     if result.run:
         yield from _history(result.run)
-        yield from _receipts(done, result.run)
-    yield from _program(done)
-    if done.options.log_only:
+        yield from _receipts(audit, result.run)
+    yield from _program(audit)
+    if audit.options.log_only:
         yield Note("log-only", "Only the log was checked, which proves nothing about the weights.")
-    yield from _evidence(done, result)
-    yield from _selection(done, result)
+    yield from _evidence(audit, result)
+    yield from _selection(audit, result)
     yield from _tolerance(result)
     yield from privacy_notes(result)
     yield from (Note("unproven", text) for text in UNPROVEN)
 
 
-def _identity(done: Verification, result: Result) -> Iterator[Note]:
-    if done.options.key is None:
-        signer = f" The log names {done.log.keys[-1].hex()}." if done.log else ""
+def _identity(audit: Audit, result: Result) -> Iterator[Note]:
+    if audit.options.key is None:
+        signer = f" The log names {audit.log.keys[-1].hex()}." if audit.log else ""
         yield Note("key", f"No key was pinned with --key, so anyone could have signed this log.{signer}")
-    if done.log and len(done.log.keys) > 1:
-        changes = counted(len(done.log.keys) - 1, "time")
+    if audit.log and len(audit.log.keys) > 1:
+        changes = counted(len(audit.log.keys) - 1, "time")
         yield Note("key", f"The signing key was changed {changes}, with the signatures of both keys.")
     if result.anchor:
         text = (
@@ -69,11 +69,11 @@ def _identity(done: Verification, result: Result) -> Iterator[Note]:
             "nothing shows that the seal came before the requests.",
         )
     if result.run and result.run.nonce is not None:
-        yield Note("nonce", _nonce(done, result))
+        yield Note("nonce", _nonce(audit, result))
 
 
-def _nonce(done: Verification, result: Result) -> str:
-    if done.options.nonce is None:
+def _nonce(audit: Audit, result: Result) -> str:
+    if audit.options.nonce is None:
         return "The seed includes a nonce, which was not compared with yours; give it with --nonce."
     if result.anchor and result.anchor.entries <= 2:
         return "The seed includes your nonce, which the log took in after the head that you hold."
@@ -109,8 +109,8 @@ def _history(run: RunFacts) -> Iterator[Note]:
         )
 
 
-def _receipts(done: Verification, run: RunFacts) -> Iterator[Note]:
-    indices = {receipt.index for receipt in done.options.receipts}
+def _receipts(audit: Audit, run: RunFacts) -> Iterator[Note]:
+    indices = {receipt.index for receipt in audit.options.receipts}
     for request in run.requests:
         if request.index in indices and request.released:
             yield Note(
@@ -120,39 +120,37 @@ def _receipts(done: Verification, run: RunFacts) -> Iterator[Note]:
             )
 
 
-def _program(done: Verification) -> Iterator[Note]:
-    if not done.program:
+def _program(audit: Audit) -> Iterator[Note]:
+    if not audit.recipe:
         return
-    constants = counted(done.program.constant_count, "constant")
+    constants = counted(audit.recipe.constant_count, "constant")
     yield Note("constants", f"The program holds {constants} that the trainer chose before the seal.")
-    if done.program.base_digests:
+    if audit.recipe.base_digests:
         yield Note(
             "base",
-            f"The model builds on {counted(len(done.program.base_digests), 'pretrained tensor')} with the "
-            f"digest {base_digest(done.program)}. Nothing here shows what they were trained on.",
+            f"The model builds on {counted(len(audit.recipe.base_digests), 'pretrained tensor')} with the "
+            f"digest {base_digest(audit.recipe)}. Nothing here shows what they were trained on.",
         )
 
 
-def _evidence(done: Verification, result: Result) -> Iterator[Note]:
-    if not done.evidence:
-        return
-    if skipped := sum(int(np.isnan(claim.opening.loss_values()).sum()) for claim in done.evidence.claims):
+def _evidence(audit: Audit, result: Result) -> Iterator[Note]:
+    if skipped := sum(int(np.isnan(claim.opening.loss_values()).sum()) for claim in audit.evidence.claims):
         yield Note(
             "skipped",
             f"The evidence reports {counted(skipped, 'step')} as skipped, for a result that was not finite.",
         )
-    if done.evidence.unchecked_files:
-        files = counted(done.evidence.unchecked_files, "file")
+    if audit.evidence.unchecked_files:
+        files = counted(audit.evidence.unchecked_files, "file")
         yield Note("unchecked", f"Not checked: {files} of stages that no release names yet.")
-    if done.absent_rows and result.checks["evidence"] == "passed":
+    if audit.evidence.absent_rows and result.checks["evidence"] == "passed":
         yield Note(
             "absent",
-            f"No record in the evidence equals any of your {counted(done.absent_rows, 'row')}. "
+            f"No record in the evidence equals any of your {counted(audit.evidence.absent_rows, 'row')}. "
             "A copy with one value changed would not be found.",
         )
 
 
-def _selection(done: Verification, result: Result) -> Iterator[Note]:
+def _selection(audit: Audit, result: Result) -> Iterator[Note]:
     sample = result.sample
     if sample:
         text = f"{sample.drawn:,} of {counted(sample.segments, 'segment')} were drawn at random"
@@ -163,12 +161,12 @@ def _selection(done: Verification, result: Result) -> Iterator[Note]:
             "One is enough to bring back an old model."
         )
         yield Note("selection", text)
-    elif done.options.steps:
+    elif audit.options.steps:
         yield Note(
             "selection", "Only the steps that you chose were replayed. A forgery elsewhere would pass."
         )
-    if sample and sample.challenge and done.evidence and result.run:
-        opened = f"{done.evidence.opened_records:,} of {counted(result.run.records, 'record')}"
+    if sample and sample.challenge and result.run:
+        opened = f"{audit.evidence.opened_records:,} of {counted(result.run.records, 'record')}"
         yield Note(
             "selection",
             f"The answer opened {opened}, and says nothing of what else the trainer holds. The chances "

@@ -1,18 +1,9 @@
-"""A private plan's epsilon, from the log alone, and what a verdict may say about it."""
+"""What a verdict may say about a private plan's epsilon."""
 
 from collections.abc import Iterator
 
-from poul.protocol.accounting import INSTALL, Budget, budget
-from verifier.core.verification import Verification
+from poul.protocol.accounting import INSTALL
 from verifier.result import Note, Result
-
-
-def recompute(done: Verification) -> Budget | None:
-    history = done.history
-    if not history or not history.plan.privacy or not done.program or not history.release:
-        return None
-    live = [history.spent[stage.entry.key] for stages in history.live.values() for stage in stages]
-    return budget(history.plan, done.program.layout, history.spent.values(), live)
 
 
 def privacy_notes(result: Result) -> Iterator[Note]:

@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from poul.protocol.commitments import as_strings, record_commitments
+from poul.protocol.commitments import record_commitments
+from poul.protocol.digests import as_strings
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.receipt import open_receipt
 from poul.protocol.hashing import SALT_BYTES, Bytes

@@ -14,7 +14,7 @@ def command(log: Path, limits: tuple[str, ...], as_json: bool) -> None:
     """Describe LOG: its plan, requests, releases and live stages. This gives no verdict."""
     import msgspec
 
-    from verifier.reporting.overview import overview
+    from verifier.reporting.facts import overview
     from verifier.reporting.text import log_lines
 
     run, stages = overview(log, Limits.parse(limits))

@@ -45,6 +45,9 @@ if TYPE_CHECKING:
     help="Accept a pretrained base: its safetensors file, or its digest; repeatable.",
 )
 @click.option("--device", default="cpu", help="Where to replay: cpu, cuda or cuda:N.")
+@click.option(
+    "--reference", is_flag=True, help="Replay without compiled kernels: slower, with less to trust."
+)
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Processes that replay.")
 @click.option("--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster.")
 @click.option("--limit", "limits", metavar="NAME=VALUE", multiple=True, help="Change a limit; repeatable.")

@@ -75,7 +75,7 @@ class NetworkRecipe(Recipe):
     def check_weights(self, weights: Tensors) -> None:
         check_types(weights, self._weight_types)
 
-    def context(self) -> AbstractContextManager[None]:
+    def context(self, device: str = "cpu") -> AbstractContextManager[None]:
         return controlled()
 
     def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "NetworkLearner":

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, Unsupported
 from poul.protocol.files.tensors import Tensors, load_tensors, tensor_digest, tensors_digest
-from poul.protocol.hashing import tagged
+from poul.protocol.hashing import SALT_BYTES, tagged
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.log.entries import FORMAT
+from poul.protocol.log.entries import FORMAT, Seal
 from poul.protocol.plan import Plan
 from poul.protocol.wire import Message, Name, Natural, Positive, Salt
 
@@ -30,6 +30,20 @@ class Manifest(Message, frozen=True):
     schema_salt: Salt
     sizes: tuple[Natural, ...]  # remaining records of every shard
     salt: Salt
+
+
+def manifest_for(
+    origin: str,
+    seal: Seal,
+    schema: bytes,
+    schema_salt: bytes,
+    sizes: Mapping[int, int],
+    salts: Mapping[int, bytes],
+) -> Manifest:
+    """`salts` are those of each shard's last stage, so the manifest's own salt is erased with them."""
+    salt = tagged("model-salt", schema_salt, *(salts[shard] for shard in sorted(salts)))[:SALT_BYTES]
+    all_sizes = tuple(sizes.get(shard, 0) for shard in range(seal.plan.shards))
+    return Manifest(seal.format, origin, seal.plan, seal.program, schema, schema_salt, all_sizes, salt)
 
 
 def model_digest(weights: Mapping[int, bytes]) -> bytes:

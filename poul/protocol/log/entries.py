@@ -1,7 +1,7 @@
-"""The entries of a log. docs/format.md accounts for every field."""
+"""The entries of a log. docs/spec/format.md accounts for every field."""
 
 import datetime
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 import numpy as np
@@ -13,14 +13,16 @@ from poul.protocol.hashing import DIGEST_BYTES, Bytes, tagged
 from poul.protocol.limits import Limits
 from poul.protocol.log.machine import Machine
 from poul.protocol.log.signing import SigningKey, is_signed, public_key
-from poul.protocol.plan import Plan
+from poul.protocol.plan import NETWORK, Plan
+from poul.protocol.tables import Table
 from poul.protocol.wire import Digest, Message, Name, Natural, Positive
 
-FORMAT = 1
+FORMAT = 2  # the newest that this release reads
 BATCH_DIGEST_BYTES = 16
 
-# Features beyond the plain format that this release understands.
-UNDERSTOOD: frozenset[str] = frozenset()
+# After a seal of format 1, format 2 begins at the entry that requires this: the first roster, or an upgrade.
+FORMAT_2 = "format/2"
+UNDERSTOOD = frozenset({FORMAT_2})
 
 Date = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]
 Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
@@ -39,6 +41,14 @@ class BaseEntry(Message, frozen=True, tag_field="kind", kw_only=True):
     requires: tuple[Name, ...] = ()
 
 
+class Predecessor(Message, frozen=True):
+    """The last head of the log that a run supersedes. It is the trainer's word, and proves nothing alone."""
+
+    origin: Annotated[str, msgspec.Meta(pattern=r"\Apoul/[0-9a-f]{64}\Z")]
+    size: Positive
+    root: Digest
+
+
 class Seal(BaseEntry, frozen=True, tag="seal"):
     format: Positive
     plan: Plan
@@ -50,10 +60,13 @@ class Seal(BaseEntry, frozen=True, tag="seal"):
     secret: Digest | None = None  # commitment to the second seed of a private plan
     seeded: bool = False
     awaits_nonce: bool = False
+    supersedes: Predecessor | None = None
 
     def __post_init__(self) -> None:
         if (self.secret is None) != (self.plan.privacy is None):
             raise ValueError("a seal has a `secret` exactly when its plan has `privacy`")
+        if self.format == 1 and (self.supersedes or self.plan.learner != NETWORK):
+            raise ValueError("a seal of format 1 has no `supersedes` and no `learner`")
 
 
 class Roster(BaseEntry, frozen=True, tag="roster"):
@@ -62,6 +75,7 @@ class Roster(BaseEntry, frozen=True, tag="roster"):
     commitments: bytes
     owners: bytes
     placement: bytes = b""  # when declared: shard and slice of each record, as little-endian uint16
+    slice: Natural | None = None  # that a later roster joins, in format 2
 
     def __post_init__(self) -> None:
         _whole(self.commitments, DIGEST_BYTES, "commitments")
@@ -94,6 +108,7 @@ class Stage(BaseEntry, frozen=True, tag="stage"):
     checkpoints: bytes  # commitments to the start, then to the end of each segment
     parent: Natural | None = None  # index of the stage entry that this one continues
     machine: Machine | None = None
+    serves: Natural | None = None  # the size of the log whose members it trains on, if not all before it
 
     def __post_init__(self) -> None:
         _whole(self.batches, BATCH_DIGEST_BYTES, "batches")
@@ -122,6 +137,7 @@ class Release(BaseEntry, frozen=True, tag="release"):
     stages: tuple[Natural, ...]  # entry index of the last stage of each shard that has records, by shard
     model: Digest
     date: Date
+    serves: Natural | None = None  # requests and rosters from this entry on are still pending
 
     def __post_init__(self) -> None:
         datetime.date.fromisoformat(self.date)
@@ -149,17 +165,17 @@ class Rotation(BaseEntry, frozen=True, tag="rotation"):
             raise Invalid(f"the change of key in entry {self.index} is not signed by both keys")
 
 
-Entry = Seal | Roster | Nonce | Stage | Request | Release | Rotation
+class Upgrade(BaseEntry, frozen=True, tag="upgrade"):
+    """A log of format 1 goes on in format 2. The slices that it added become one."""
 
-_KINDS: dict[str, type[Entry]] = {
-    "seal": Seal,
-    "roster": Roster,
-    "nonce": Nonce,
-    "stage": Stage,
-    "request": Request,
-    "release": Release,
-    "rotation": Rotation,
-}
+    def __post_init__(self) -> None:
+        if FORMAT_2 not in self.requires:
+            raise ValueError(f"an upgrade requires {FORMAT_2}")
+
+
+Entry = Seal | Roster | Nonce | Stage | Request | Release | Rotation | Upgrade
+
+KINDS: Table[type[Entry]] = Table("kind", {kind.__struct_config__.tag: kind for kind in get_args(Entry)})
 
 
 def decode_entry(data: bytes | memoryview, what: str, limits: Limits) -> Entry:
@@ -172,7 +188,7 @@ def decode_entry(data: bytes | memoryview, what: str, limits: Limits) -> Entry:
         raise Unsupported(f"the log has format {version}, and this poul reads {FORMAT}; upgrade poul")
     if unknown := set(wire.convert(fields.get("requires", ()), tuple[Name, ...], what)) - UNDERSTOOD:
         raise Unsupported(f"{what} requires {min(unknown)!r}, which this poul does not know; upgrade poul")
-    if fields["kind"] not in _KINDS:
+    if fields["kind"] not in KINDS:
         raise Invalid(f"{what} is of the unknown kind {fields['kind'][:40]!r}")
-    entry: Entry = wire.convert(fields, _KINDS[fields["kind"]], what)
+    entry: Entry = wire.convert(fields, KINDS[fields["kind"]], what)
     return entry

@@ -20,7 +20,7 @@ from poul.protocol.hashing import Bytes
 from poul.protocol.log.entries import Nonce, Release, Request, Roster, Rotation, Seal, Stage, as_rows
 from poul.protocol.log.frames import Signed, origin_of
 from poul.protocol.plan import Plan
-from poul.protocol.schedule import added_slice, derived_placement, run_seed, stage_sizes, stage_steps
+from poul.protocol.schedule import derived_placement, run_seed, stage_sizes, stage_steps
 from poul.trainer.entropy import Entropy
 from poul.trainer.store import evidence_files, intake
 from poul.trainer.store.index import PRIVATE_COLUMNS, Index, Lookup
@@ -162,7 +162,7 @@ class Ledger:
         if number:
             known = Lookup(self.index.whole("tags", number)).find(tags)
             places[known >= 0, 0] = self.index.take("places", known[known >= 0])[:, 0]
-            places[:, 1] = added_slice(self.plan, number)
+            places[:, 1] = self.plan.slices + number - 1
         return places
 
     def _adopt(self, index: int, stage: Stage) -> None:

@@ -13,7 +13,6 @@ from poul.protocol.files.evidence import Opening
 from poul.protocol.files.model import Manifest, model_tensors
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors, dump_tensors, tensors_digest
 from poul.protocol.hashing import SALT_BYTES, tagged
-from poul.protocol.log.entries import FORMAT
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import disk, evidence_files
 from poul.trainer.store.state import Logged, Released
@@ -36,7 +35,7 @@ def manifest_bytes(ledger: Ledger, sizes: Sequence[int], last: Mapping[int, Open
     program = ledger.seal.program
     return wire.encode(
         Manifest(
-            FORMAT,
+            ledger.seal.format,
             ledger.origin,
             ledger.plan,
             program,

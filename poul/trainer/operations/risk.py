@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.protocol.commitments import as_strings
+from poul.protocol.digests import as_strings
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
 from poul.protocol.limits import DEFAULT_LIMITS

@@ -15,11 +15,11 @@ from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
 from poul.protocol.files.tensors import dump_tensors
 from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES
-from poul.protocol.log.entries import FORMAT, Roster, Seal
+from poul.protocol.log.entries import Roster, Seal
 from poul.protocol.log.frames import MAGIC, origin_of, signed_frames
 from poul.protocol.log.merkle import Tree
 from poul.protocol.log.signing import SigningKey, public_key
-from poul.protocol.plan import Plan
+from poul.protocol.plan import NETWORK, Plan
 from poul.protocol.schedule import stage_steps
 from poul.support.keys import load_private_key
 from poul.support.wording import counted
@@ -115,7 +115,7 @@ def _write_seal(paths: Paths, proposal: Proposal, intake: Intake, roster: Roster
         base = {digest.hex(): array for digest, array in proposal.base.items()}
         disk.replace(paths.root / evidence.BASE, dump_tensors(base))
     entry = Seal(
-        format=FORMAT,
+        format=max(proposal.records.schema.format, 1 if proposal.plan.learner == NETWORK else 2),
         plan=proposal.plan,
         program=proposal.program,
         key=public_key(key),
@@ -127,7 +127,7 @@ def _write_seal(paths: Paths, proposal: Proposal, intake: Intake, roster: Roster
         awaits_nonce=proposal.awaits_nonce,
     )
     stored, seed = wire.encode(entry), None if entropy.seed is None else str(entropy.seed)
-    save(paths.secrets, Secrets(FORMAT, stored, schema, schema_salt, intake.index_key, seed))
+    save(paths.secrets, Secrets(1, stored, schema, schema_salt, intake.index_key, seed))
     disk.replace(
         paths.log, b"".join([MAGIC, *signed_frames([entry, roster], origin_of(stored), Tree(), key)])
     )

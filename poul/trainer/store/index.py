@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from poul.protocol.commitments import as_strings
+from poul.protocol.digests import as_strings
 from poul.protocol.hashing import SALT_BYTES, Bytes, hasher
 from poul.trainer.store import disk
 from poul.trainer.store.state import Paths

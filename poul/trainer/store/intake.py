@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.data import Chunk, Records
-from poul.protocol.commitments import as_strings, owner_tag, record_commitments
+from poul.protocol.commitments import owner_tag, record_commitments
+from poul.protocol.digests import as_strings
 from poul.protocol.errors import InputError
 from poul.protocol.files.evidence import Slice
 from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES, Bytes, raw, tagged_rows

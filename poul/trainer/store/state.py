@@ -111,7 +111,7 @@ class State(msgspec.Struct):
 
     sizes: list[dict[int, int]]  # of records that nobody has asked to remove
     stages: list[dict[int, Logged]]  # that are valid for those records, and whose evidence is here
-    format: int = FORMAT
+    format: int = 1
     length: int = len(MAGIC)
     entries: int = 0
     frontier: list[bytes] = []

@@ -190,7 +190,7 @@ def _file_names(schedule: Schedule) -> list[str]:
 
 def train_shard(task: ShardTask, advance: Callable[[int], None] | None = None) -> ShardResult:
     recipe = load_recipe(task.program, task.plan)
-    with recipe.context():
+    with recipe.context(task.device):
         work = ShardWork(task, recipe)
         with closing(work.recorders()) as recorders:
             for recorder in recorders:

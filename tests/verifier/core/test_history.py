@@ -20,7 +20,7 @@ def rejection(root):
 
 def remaining(forger, count=1):
     positions = forger.history.live[0][-1].schedule.members[:count]
-    return forger.history.roll.commitments[positions].tobytes()
+    return forger.history.membership.commitments[positions].tobytes()
 
 
 def tag_of(forger):
@@ -82,9 +82,9 @@ def test_a_first_stage_continues_nothing(forger):
 def test_a_restart_one_slice_too_late(run):
     before = Forger(run.path)
     first_slice = set(before.stage(0, 0).schedule.members.tolist())
-    request = Request(before.history.roll.commitments[min(first_slice)].tobytes(), DATE)
+    request = Request(before.history.membership.commitments[min(first_slice)].tobytes(), DATE)
     pending = Forger(before.append(request))
-    members = pending.history.roll.members(0, len(pending.entries))
+    members = pending.history.membership.members(0, len(pending.entries))
     parent = before.stage(0, 0).index
     for schedule in list(schedules(pending.plan, pending.history.seed, 0, members))[1:]:
         batches = schedule.batch_digests()
@@ -162,9 +162,9 @@ def test_a_declared_placement_is_followed_and_stated(forger):
     roster, later = Roster(digests, digests, places.tobytes()), Roster(b"\x09" * 32, digests[32:64])
     forger.entries = [replace(forger.entries[0], roster=roster.digest()), roster, later]
     assert "declared" in note(verify(forger.save(), log_only=True), "placement")
-    roll = Forger(forger.root).history.roll
+    roll = Forger(forger.root).history.membership
     assert [roll.positions(shard, 3).tolist() for shard in (0, 1)] == [[1, 3], [2, 0]]
-    assert roll.slices.tolist() == [2, 1, 0, 3]
+    assert roll.slices(np.arange(4), 3).tolist() == [2, 1, 0, 3]
 
 
 def test_exactly_the_wrong_batches_are_flagged_even_in_a_superseded_stage(forger):

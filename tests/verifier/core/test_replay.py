@@ -12,7 +12,7 @@ from poul.protocol.files.tensors import dump_tensors
 from poul.trainer.operations.export import export
 from tests.verifier.forger import Forger, challenge_file, first_weights, note, only, push, tensors_of
 from verifier import verify
-from verifier.core import replay, replayer
+from verifier.core import replay
 from verifier.core.selection import chance, live_segments
 
 SECOND_SEGMENT = [4, 5, 6, 7]
@@ -46,7 +46,7 @@ def test_false_losses_are_rejected(forger):
 
 
 def test_a_machine_that_fails_the_selftest_accuses_nobody(forger, monkeypatch):
-    monkeypatch.setattr(replayer, "computes_portable", lambda device: False)
+    monkeypatch.setattr("poul.engine.network.selftest.computes_portable", lambda device: False)
     assert "selftest" in only(verify(forger.retrain(1, push(2, 5))), "inconclusive", "replay")[0].message
     assert verify(forger.retrain(1, push(0, -1))).verdict == "inconclusive"
 
@@ -89,10 +89,10 @@ def test_a_window_must_end_on_the_committed_state(copy_of):
 
 def test_a_checkpoint_that_changes_after_its_check_is_not_used(served, monkeypatch):
     path = served / evidence.checkpoint_name(Forger(served).stage(0, 2).stem, 4)
-    state, perform = tensors_of(path), replay.perform
+    state, perform = tensors_of(path), replay.replay
     first_weights(state).flat[0] += 1
     monkeypatch.setattr(
-        replay, "perform", lambda task: path.write_bytes(dump_tensors(state)) and perform(task)
+        replay, "replay", lambda task: path.write_bytes(dump_tensors(state)) and perform(task)
     )
     assert "changed while" in only(verify(served, steps="0:2:4"), "inconclusive", "replay")[0].message
 

@@ -1,18 +1,17 @@
 """The part of check 4 that reads one shard's records and checkpoints. It needs no torch."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from poul.engine.network.program.program import Tensor
 from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.challenge import Segment
 from poul.protocol.files.evidence import StateDigest
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
+from verifier.core.obligations import Obligation
 from verifier.core.opened.records import Listed, RecordsFile, open_records
 from verifier.core.opened.stages import Claim, Setting
 from verifier.result import Finding
@@ -36,6 +35,7 @@ class ShardEvidence:
     findings: list[Finding] = field(default_factory=list)
     files: list[RecordsFile] = field(default_factory=list)
     claims: dict[int, Claim] = field(default_factory=dict)  # by slice
+    discharged: set[Obligation] = field(default_factory=set)
     known_names: set[str] = field(default_factory=set)
     windows: set[Segment] = field(default_factory=set)
     not_finite: set[Segment] = field(default_factory=set)  # they end on a state that training cannot give
@@ -85,18 +85,21 @@ class _ShardCheck:
             )
         if required and file.opened < file.members:
             raise Missing(f"{file.name} lacks {file.members - file.opened:,} of its {file.members:,} records")
+        self.found.discharged.add(Obligation("evidence", "records", (listed.shard, listed.slice)))
 
     def _check_checkpoints(self, claim: Claim) -> None:
         schedule, states = claim.schedule, dict(claim.states)
         stored = {0} if claim.is_first or self._has_start(claim) else set()
-        lacking = []
+        lacking, kept = [], set()
         for number in range(schedule.segments):
             steps, segment = schedule.segment_steps(number), Segment(schedule.shard, schedule.slice, number)
+            if schedule.plan.keep == "segments" or steps.stop == schedule.steps:
+                kept.add(steps.stop)
             if claim.checkpoint_name(steps.stop) in self.task.names:
                 with self._guard(schedule.slice):
                     self._check_end(claim, segment, steps)
                     stored.add(steps.stop)
-            elif schedule.plan.keep == "segments" or steps.stop == schedule.steps:
+            elif steps.stop in kept:
                 lacking.append(claim.checkpoint_name(steps.stop))
             if {steps.start, steps.stop} <= stored and self._is_window(claim, steps):
                 with self._guard(schedule.slice):
@@ -107,6 +110,8 @@ class _ShardCheck:
             others = f", and so are {len(lacking) - 1:,} more of the stage's checkpoints" * (len(lacking) > 1)
             with self._guard(schedule.slice):
                 raise Missing(f"{lacking[0]} is missing{others}")
+        if kept <= stored:
+            self.found.discharged.add(Obligation("evidence", "checkpoints", (schedule.shard, schedule.slice)))
         self.found.claims[schedule.slice] = replace(claim, states=states, stored=frozenset(stored))
 
     def _has_start(self, claim: Claim) -> bool:
@@ -132,35 +137,10 @@ class _ShardCheck:
         if not all(np.isfinite(array).all() for array in state.values()):
             self.found.not_finite.add(segment)
         elif self.task.measures_updates:
+            setting = self.task.setting
             if claim.is_first and not steps.start:
-                self._previous = claim.states[0], _initial_parameters(self.task.setting, self.task.shard)
+                first = setting.recipe.first_weights(setting.seed, self.task.shard, setting.base())
+                self._previous = claim.states[0], first
             if self._previous and self._previous[0] == claim.states[steps.start]:
-                self.found.updates[segment] = _distance(self.task.setting, self._previous[1], state)
+                self.found.updates[segment] = setting.recipe.update_size(self._previous[1], state)
             self._previous = claim.states[steps.stop], state
-
-
-def _parameters(setting: Setting) -> dict[str, Tensor]:
-    """By their names in a checkpoint."""
-    return {
-        f"model/{tensor.name}": tensor for tensor in setting.program.tensors if tensor.kind == "parameter"
-    }
-
-
-def _initial_parameters(setting: Setting, shard: int) -> Tensors:
-    from poul.engine.draws import initial
-
-    base = setting.base()
-    return {
-        name: initial(tensor, setting.seed, shard, base.get) for name, tensor in _parameters(setting).items()
-    }
-
-
-def _distance(setting: Setting, before: Tensors, after: Tensors) -> float:
-    """Between the parameters of two states. A state that lacks one lies infinitely far away."""
-    squares = 0.0
-    for name, tensor in _parameters(setting).items():
-        if any(name not in s or (s[name].dtype.name, s[name].shape) != tensor.type for s in (before, after)):
-            return math.inf
-        with np.errstate(over="ignore"):
-            squares += float(np.square(after[name] - before[name]).sum())
-    return math.sqrt(squares)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.protocol.commitments import as_strings, record_commitments
+from poul.protocol.commitments import record_commitments
+from poul.protocol.digests import as_strings
 from poul.protocol.errors import Invalid
 from poul.protocol.files.evidence import Slice, records_name
 from poul.protocol.hashing import SALT_BYTES, Bytes, tagged
 from poul.protocol.layout import Layout
+from poul.protocol.rulebook import Rulebook
 from poul.protocol.samplers import Positions
-from verifier.core.history import History
 from verifier.core.opened.stages import FIXED_BYTES, Setting, changed
 
 Mask = NDArray[np.bool_]
@@ -50,20 +51,20 @@ class RecordsFile:
     unwanted: int  # rows that the auditor wants absent
 
 
-def listed_slices(history: History, shard: int) -> list[Listed]:
-    roll, release = history.roll, history.release_index
-    placed = roll.placed(shard)
-    indices, starts = np.unique(roll.slices[placed], return_index=True)
-    slices = []
-    for index, positions in zip(indices.tolist(), np.split(placed, starts)[1:], strict=True):
-        erased = roll.removed_at[positions] < release
-        members = (roll.added_at[positions] < release) & ~erased
-        slices.append(Listed(shard, index, positions, roll.commitments[positions], members, erased))
+def listed_slices(book: Rulebook, shard: int) -> list[Listed]:
+    membership, served = book.membership, book.served
+    placed = membership.placed(shard)
+    homes, slices = membership.slices(placed, served), []
+    for index in np.unique(homes).tolist():
+        positions = placed[homes == index]
+        erased = membership.removed_at[positions] < served
+        members = (membership.added_at[positions] < served) & ~erased
+        slices.append(Listed(shard, index, positions, membership.commitments[positions], members, erased))
     return slices
 
 
 def open_records(setting: Setting, listed: Listed, first_member: int, absent: Bytes | None) -> RecordsFile:
-    layout, name = setting.program.layout, listed.name
+    layout, name = setting.recipe.layout, listed.name
     most = FIXED_BYTES + len(listed.positions) * (4 + SALT_BYTES + layout.record_bytes)
     data = setting.bundle.read(name, most)
     held = Slice.from_tensors(setting.bundle.parse_tensors(data, name), layout.record_bytes, name)
@@ -110,7 +111,7 @@ def _count_equal(layout: Layout, rows: Bytes, absent: Bytes) -> int:
 
 def member_rows(setting: Setting, members: Positions, files: Sequence[RecordsFile]) -> tuple[Bytes, Mask]:
     """A row for each member, and whether the files hold it."""
-    record_bytes = setting.program.layout.record_bytes
+    record_bytes = setting.recipe.layout.record_bytes
     rows, present = np.zeros((len(members), record_bytes), np.uint8), np.zeros(len(members), np.bool_)
     for file in files:
         if not file.opened or file.first_member >= len(members):

@@ -1,31 +1,23 @@
 """What the live stages claim, once their openings open the log's commitments. Workers get these."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
-from poul.engine.network.program.program import Program
+from poul.engine.learner import Recipe
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, Missing
 from poul.protocol.files.evidence import BASE, Opening, StateDigest, checkpoint_name, opening_name
 from poul.protocol.files.tensors import Tensors, tensor_digest
-from poul.protocol.plan import Plan
+from poul.protocol.rulebook import LoggedStage
 from poul.protocol.schedule import Schedule
-from poul.support.workers import run_tasks
-from verifier.core.history import LoggedStage
-from verifier.core.options import Options
 from verifier.sources.bundle import Bundle
-
-Task = TypeVar("Task")
-Done = TypeVar("Done")
 
 # Generous sizes of the parts of a file, so that one far too large is refused unread.
 FIXED_BYTES = 8192
-HEADER_BYTES_PER_TENSOR = 2048
 OPENING_BYTES_PER_SEGMENT = 128
-STATE_BYTES_PER_ELEMENT = 12  # a weight and two moments
 
 
 @dataclass(frozen=True)
@@ -34,38 +26,11 @@ class Setting:
 
     bundle: Bundle
     seed: bytes
-    plan: Plan
-    program: Program
+    recipe: Recipe
     device: str
 
-    @property
-    def state_bytes(self) -> int:
-        """More than a checkpoint, a shard of the model or the base can take."""
-        fields, tensors = self.program.layout.fields, self.program.tensors
-        elements = sum(tensor.type.size for tensor in tensors) + sum(part.scales for part in fields)
-        headers = HEADER_BYTES_PER_TENSOR * 3 * (len(tensors) + len(fields))
-        return STATE_BYTES_PER_ELEMENT * elements + headers + FIXED_BYTES
-
-    def run(
-        self,
-        function: Callable[[Task], Done],
-        tasks: Sequence[Task],
-        options: Options,
-        steps: Sequence[int] = (),
-    ) -> Iterator[Done]:
-        """Progress is shown for tasks with `steps`. A worker that cannot see the bundle is no verdict."""
-        return run_tasks(
-            function,
-            tasks,
-            workers=options.workers,
-            scheduler=options.scheduler,
-            shared=self.bundle.path,
-            progress=options.progress if steps else None,
-            sizes=steps,
-        )
-
     def checkpoint(self, name: str) -> Tensors:
-        return self.bundle.read_tensors(name, self.state_bytes)
+        return self.bundle.read_tensors(name, self.recipe.state_bytes)
 
     def checkpoint_again(self, name: str, digest: StateDigest) -> Tensors:
         """Nothing is used on the strength of an earlier reading: the trainer may own the disk."""
@@ -75,11 +40,11 @@ class Setting:
         return state
 
     def base(self) -> dict[bytes, NDArray[Any]]:
-        if not self.program.base_digests:
+        if not self.recipe.base_digests:
             return {}
-        tensors = self.bundle.read_tensors(BASE, self.state_bytes)
+        tensors = self.bundle.read_tensors(BASE, self.recipe.state_bytes)
         base = {tensor_digest(array): array for array in tensors.values()}
-        if base.keys() != self.program.base_digests or [digest.hex() for digest in base] != list(tensors):
+        if base.keys() != self.recipe.base_digests or [digest.hex() for digest in base] != list(tensors):
             raise Invalid(f"{BASE} does not hold exactly the pretrained tensors that the program pins")
         return base
 

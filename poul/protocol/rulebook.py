@@ -1,0 +1,267 @@
+"""Who remains, which stages are owed, and whether an entry may follow. A state machine without I/O.
+
+The verifier folds a log through it. The trainer folds each entry through it before signing.
+
+1. The seal is followed by the roster that it names, then by a nonce exactly if it awaits one.
+2. Rosters and requests change the members of shards (see `Membership`).
+3. A stage serves the log at some size, and is judged against the members at that size: its key, its number
+   of steps, and the stage that it continues. A key covers all members up to its slice, so the right parent
+   has the right ancestors.
+4. A release names the last stage of every shard with records, at the size that it serves. It thereby
+   honours every request below that size. The size never falls, and the same stages give the same model.
+5. In format 1, an entry serves the whole log before it, and each later roster is a slice of its own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from poul.protocol.errors import Invalid, need
+from poul.protocol.files.evidence import stage_stem
+from poul.protocol.hashing import DIGEST_BYTES
+from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.log.entries import FORMAT_2, Entry, Nonce, Release, Request, Roster, Seal, Stage, Upgrade
+from poul.protocol.membership import Membership
+from poul.protocol.plan import NATIVE
+from poul.protocol.samplers import SAMPLERS
+from poul.protocol.schedule import Schedule, run_seed, schedules
+
+DRAWS_OF_A_KEY = 500  # what deriving one stage's key costs beside its members, in draws
+
+
+class Misplaced(Invalid):
+    """A stage or a release that does not fit the members. The entries after it can still be judged."""
+
+    def __init__(self, message: str, shard: int | None = None, slice_index: int | None = None) -> None:
+        super().__init__(message)
+        self.shard, self.slice = shard, slice_index
+
+
+@dataclass(frozen=True)
+class LoggedStage:
+    index: int
+    entry: Stage
+    schedule: Schedule
+
+    @property
+    def stem(self) -> str:
+        return stage_stem(self.entry.shard, self.entry.slice, self.entry.key)
+
+
+class Rulebook:
+    """Begins after the seal. `judge` changes nothing; `admit` takes an entry on trust; `take` does both."""
+
+    def __init__(self, origin: str, seal: Seal, limits: Limits = DEFAULT_LIMITS) -> None:
+        self.origin, self.seal, self.plan, self._limits = origin, seal, seal.plan, limits
+        self.size = 1
+        self.format = 2 if FORMAT_2 in seal.requires else seal.format
+        self.nonce: str | None = None
+        self.seed = run_seed(origin)
+        self.membership = Membership(self.plan, self.seed)
+        # Each by the index of its entry.
+        self.rosters: dict[int, Roster] = {}
+        self.requests: dict[int, Request] = {}
+        self.stages: dict[int, Stage] = {}
+        self.releases: dict[int, Release] = {}
+        self.release_index = 0  # of the latest; 0 if there is none
+        self.served = 0  # the size that the latest release serves
+        self._models: dict[tuple[int, ...], bytes] = {}
+        self._called_for: dict[int, tuple[int, dict[int, Schedule]]] = {}
+        self._live: dict[int, list[LoggedStage]] | None = None
+        self._draws = 0
+
+    def take(self, entry: Entry) -> None:
+        self.judge(entry)
+        self.admit(entry)
+
+    def judge(self, entry: Entry) -> None:
+        """Raises `Invalid` unless the entry may be the next one."""
+        index = self.size
+        if index == 1:
+            opens = isinstance(entry, Roster) and entry.digest() == self.seal.roster
+            need(opens, "the seal is not followed by the roster that it names")
+        need(
+            isinstance(entry, Nonce) == (index == 2 and self.seal.awaits_nonce),
+            "a nonce follows the first roster exactly when the seal awaits one, and nowhere else",
+        )
+        match entry:
+            case Roster():
+                self._judge_roster(entry, f"the roster in entry {index}")
+            case Request():
+                self.membership.check_request(entry, f"the request in entry {index}")
+            case Stage():
+                self._judge_stage(entry, f"the stage in entry {index}")
+            case Release():
+                self._judge_release(entry, f"the release in entry {index}")
+            case Upgrade():
+                need(self.format == 1, f"entry {index} upgrades a log that has format 2 already")
+        switches = FORMAT_2 in entry.requires and self.format == 1
+        need(not switches or index == 1 or isinstance(entry, Upgrade), f"entry {index} is not an upgrade")
+
+    def admit(self, entry: Entry) -> None:
+        index = self.size
+        match entry:
+            case Stage():
+                self.stages[index] = entry
+            case Release():
+                self.releases[index], self._models[entry.stages] = entry, entry.model
+                self.release_index, self.served, self._live = index, served_size(index, entry), None
+            case Request():
+                self.membership.remove(index, entry)
+                self.requests[index] = entry
+            case Roster():
+                own_slice = self.membership.last_slice + 1 if self.rosters else None
+                self.membership.add(index, entry, own_slice if entry.slice is None else entry.slice)
+                self.rosters[index] = entry
+            case Nonce():
+                self.nonce, self.seed = entry.value, run_seed(self.origin, entry.value)
+                self.membership = Membership(self.plan, self.seed)  # the seed places the records
+                self.membership.add(1, self.rosters[1], None)
+            case Upgrade():
+                self.membership.fold(index)
+        self.format = 2 if FORMAT_2 in entry.requires else self.format
+        self.size += 1
+
+    @property
+    def awaits_nonce(self) -> bool:
+        return self.seal.awaits_nonce and self.nonce is None
+
+    @property
+    def release(self) -> Release | None:
+        return self.releases.get(self.release_index)
+
+    @property
+    def pending(self) -> dict[int, Request]:
+        """The requests that no release has honoured."""
+        return {index: request for index, request in self.requests.items() if index >= self.served}
+
+    def changed_shards(self, size: int) -> list[int]:
+        """Those whose members at that size may not be the ones of the latest release."""
+        shards = self.membership.used_shards
+        return [shard for shard in shards if self.membership.unchanged_since(shard, size) > self.served]
+
+    def called_for(self, shard: int, size: int) -> dict[int, Schedule]:
+        """The stages that the shard's members at that size call for, by slice."""
+        since = self.membership.unchanged_since(shard, size)
+        if not since:
+            return {}
+        if self._called_for.get(shard, (None,))[0] != since:
+            stages = list(schedules(self.plan, self.seed, shard, self.membership.members(shard, since)))
+            keys = DRAWS_OF_A_KEY * max(len(stages), self.plan.slices)
+            self._spend(len(self.membership.placed(shard)) + keys)
+            self._called_for[shard] = since, {stage.slice: stage for stage in stages}
+        return self._called_for[shard][1]
+
+    def owed(self, size: int) -> dict[int, list[Schedule]]:
+        """By shard, the stages that a release at that size needs and the latest release does not have."""
+        owed = {}
+        for shard in self.changed_shards(size):
+            live = {stage.entry.key for stage in self.live.get(shard, ())}
+            owed[shard] = [stage for stage in self.called_for(shard, size).values() if stage.key not in live]
+        return {shard: stages for shard, stages in owed.items() if stages}
+
+    @property
+    def live(self) -> dict[int, list[LoggedStage]]:
+        """The stages of the latest release, by shard and in order."""
+        if self._live is None:
+            chains = [self._ancestry(last) for last in (self.release.stages if self.release else ())]
+            self._live = {self.stages[c[0]].shard: list(self._scheduled(c, self.served)) for c in chains}
+        return self._live
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        """How many records each shard of the latest release was trained on."""
+        return {shard: len(stages[-1].schedule.members) for shard, stages in self.live.items()}
+
+    def logged_stages(self) -> Iterator[LoggedStage]:
+        """Every stage, live or superseded, with the schedule that it had at the size that it served."""
+
+        def members_of(index: int) -> tuple[int, int]:
+            stage = self.stages[index]
+            return stage.shard, self.membership.unchanged_since(stage.shard, served_size(index, stage))
+
+        for (_, size), indices in groupby(sorted(self.stages, key=members_of), members_of):
+            yield from self._scheduled(list(indices), size)
+
+    def _scheduled(self, indices: list[int], size: int) -> Iterator[LoggedStage]:
+        shard = self.stages[indices[0]].shard
+        positions = self.membership.positions(shard, size)
+        slices = self.membership.slices(positions, size)
+        for index in indices:
+            entry = self.stages[index]
+            members = positions[: slices.searchsorted(entry.slice, "right")]
+            yield LoggedStage(index, entry, Schedule(self.plan, shard, entry.slice, entry.key, members))
+
+    def _ancestry(self, last: int) -> list[int]:
+        chain = [last]
+        while (parent := self.stages[chain[-1]].parent) is not None:
+            chain.append(parent)
+        return chain[::-1]
+
+    def _judge_roster(self, roster: Roster, what: str) -> None:
+        last = self.membership.last_slice
+        allowed = (last, last + 1) if self.format > 1 and self.rosters else (None,)
+        need(roster.slice in allowed, f"{what} must join the last slice or open the next, as its format says")
+        self.membership.check_roster(roster, what)
+
+    def _judged_size(self, entry: Stage | Release, what: str) -> int:
+        size = served_size(self.size, entry)
+        need(entry.serves is None or self.format > 1, f"{what} names a size, which format 1 does not allow")
+        need(2 + self.seal.awaits_nonce <= size <= self.size, f"{what} serves a size that the log never had")
+        need(size >= self.served, f"{what} serves less of the log than the previous release did")
+        return size
+
+    def _judge_stage(self, entry: Stage, what: str) -> None:
+        called_for = self.called_for(entry.shard, self._judged_size(entry, what))
+        if fault := self._stage_fault(entry, called_for):
+            raise Misplaced(f"{what} {fault}", entry.shard, entry.slice)
+        sampler, records = SAMPLERS[self.plan.sampler], len(called_for[entry.slice].members)
+        self._limits.check(
+            "stage_draws", sampler.draws_at_once(self.plan, records), "the length of a stage's order"
+        )
+        self._spend(sampler.draws(self.plan, records))
+
+    def _stage_fault(self, entry: Stage, called_for: dict[int, Schedule]) -> str:
+        if (schedule := called_for.get(entry.slice)) is None:
+            return "is not one that the records call for"
+        if entry.key != schedule.key:
+            return "is not keyed to the records that remain"
+        if entry.steps != schedule.steps:
+            return f"has {entry.steps:,} steps, where the plan calls for {schedule.steps:,}"
+        if len(entry.checkpoints) != DIGEST_BYTES * (schedule.segments + 1):
+            return "does not commit to its start and to the end of each segment"
+        if (entry.machine is not None) != (self.plan.arithmetic == NATIVE):
+            return "must describe its machine exactly when the arithmetic is native"
+        if schedule.parent_key is None:
+            return "" if entry.parent is None else "continues another, though it is the shard's first"
+        if not self._is_stage(entry.parent, entry.shard, schedule.parent_key):
+            return "does not continue the shard's previous stage on the records that remain"
+        return ""
+
+    def _judge_release(self, entry: Release, what: str) -> None:
+        size = self._judged_size(entry, what)
+        shards = [stages for shard in self.membership.used_shards if (stages := self.called_for(shard, size))]
+        self._spend(len(self.membership.used_shards))
+        if len(entry.stages) != len(shards):
+            raise Misplaced(f"{what} has {len(entry.stages)} shards, not {len(shards)}")
+        for stages, named in zip(shards, entry.stages, strict=True):
+            last = stages[next(reversed(stages))]
+            if not self._is_stage(named, last.shard, last.key):
+                fault = "does not end this shard on its last stage over exactly the records that remain"
+                raise Misplaced(f"{what} {fault}", last.shard, last.slice)
+        if self._models.get(entry.stages, entry.model) != entry.model:
+            raise Misplaced(f"{what} has the stages of an earlier release, but another model")
+
+    def _is_stage(self, index: int | None, shard: int, key: bytes) -> bool:
+        stage = None if index is None else self.stages.get(index)
+        return stage is not None and (stage.shard, stage.key) == (shard, key)
+
+    def _spend(self, draws: int) -> None:
+        """Counts the work of check 3 too, so that a log past the limit is refused before any of it."""
+        self._draws += draws
+        self._limits.check("log_draws", self._draws, "the work of deriving the log's stages")
+
+
+def served_size(index: int, entry: Stage | Release) -> int:
+    """An entry that names no size serves the whole log before it."""
+    return index if entry.serves is None else entry.serves

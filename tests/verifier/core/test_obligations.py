@@ -1,0 +1,48 @@
+"""`accept` is earned: a check that does nothing, or only part of its work, cannot give it."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from tests.verifier.forger import challenge_file
+from verifier import verify
+from verifier.core.audit import Audit
+from verifier.core.obligations import Duty
+from verifier.result import CHECKS
+from verifier.scheduling import Scheduling
+
+DISCHARGED_BY_WORKERS = {"records", "checkpoints"}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_with_one_check_stubbed_out_an_honest_run_is_not_accepted(originals, monkeypatch, check):
+    monkeypatch.setattr(f"verifier.core.{check}.check", lambda *_: iter(()))
+    result = verify(originals("served"))
+    assert (result.verdict, result.checks[check]) == ("inconclusive", "inconclusive")
+
+
+@pytest.mark.parametrize("duty", sorted(set(get_args(Duty)) - DISCHARGED_BY_WORKERS - {"nonce"}))
+def test_each_kind_of_obligation_is_needed(served, receipt, monkeypatch, duty):
+    brought = {
+        "key": lambda: {"key": verify(served, log_only=True).run.keys[0]},
+        "challenge": lambda: {"challenge": challenge_file(served, sample=1)},
+        "absent rows": lambda: {"absent": np.zeros((1, 32), np.uint8)},
+    }.get(duty, dict)()
+    real = Audit.discharge
+    monkeypatch.setattr(
+        Audit, "discharge", lambda audit, check, done, *rest: done == duty or real(audit, check, done, *rest)
+    )
+    result = verify(served, receipts=receipt, **brought)
+    assert result.verdict == "inconclusive" and duty in result.findings[0].message
+
+
+@pytest.mark.parametrize("function", ["check_shard", "replay"])
+def test_a_task_that_the_workers_drop_is_noticed(originals, monkeypatch, function):
+    real = Scheduling.map
+
+    def forgetful(workers, called, tasks, steps=()):
+        return real(workers, called, tasks[1:] if called.__name__ == function else tasks)
+
+    monkeypatch.setattr(Scheduling, "map", forgetful)
+    assert verify(originals("served")).verdict == "inconclusive"

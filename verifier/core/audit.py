@@ -1,0 +1,90 @@
+"""What the six checks share: the auditor's inputs, what is established so far, and what is still owed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from poul.engine.learner import Recipe
+from poul.protocol.files.challenge import Segment
+from poul.protocol.log.frames import Log
+from poul.protocol.rulebook import Rulebook
+from verifier.core.obligations import Duty, Obligation
+from verifier.core.opened.checkpoints import ShardEvidence
+from verifier.core.opened.model import Released
+from verifier.core.opened.stages import Claim, Setting
+from verifier.core.options import Options
+from verifier.result import Check, Finding, Replayed, Sample
+from verifier.sources.bundle import Bundle
+
+Task = TypeVar("Task")
+Done = TypeVar("Done")
+
+
+class Workers(Protocol):
+    """Where tasks run. A task that they drop leaves its obligations open."""
+
+    def map(
+        self, function: Callable[[Task], Done], tasks: Sequence[Task], steps: Sequence[int] = ()
+    ) -> Iterator[Done]:
+        """`steps` is what each task replays, for the progress bar."""
+
+    def shares(self, tasks: Sequence[Task], steps: Sequence[int], total: int) -> Iterator[list[Task]]:
+        """Cuts one shard's part of `total` steps into runs that each suit one worker."""
+
+
+@dataclass
+class Evidence:
+    """What check 4 found sound. Replay and the model check build on it alone."""
+
+    shards: dict[int, ShardEvidence] = field(default_factory=dict)
+    replayable: bool = False  # all that every replay needs is there
+    withheld: bool = False  # if not, that is for lack of a file
+    obstructed: bool = False  # a file may be there, but could not be judged
+    unchecked_files: int = 0  # of stages that no release names yet
+    superseded_files: bool = False
+    absent_rows: int = 0
+
+    def claim(self, shard: int, slice_index: int) -> Claim | None:
+        return self.shards[shard].claims.get(slice_index) if shard in self.shards else None
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for shard in self.shards.values() for claim in shard.claims.values()]
+
+    @property
+    def erasure_unfinished(self) -> bool:
+        return self.superseded_files or any(f.unerased for shard in self.shards.values() for f in shard.files)
+
+    @property
+    def opened_records(self) -> int:
+        return sum(file.opened for shard in self.shards.values() for file in shard.files)
+
+
+@dataclass
+class Audit:
+    """A field below `findings` is set by the check that establishes it."""
+
+    bundle: Bundle
+    options: Options
+    workers: Workers
+    open: set[Obligation] = field(default_factory=set)
+    seconds: dict[Check, float] = field(default_factory=dict)  # of each check that ran
+    findings: list[Finding] = field(default_factory=list)
+    log: Log | None = None
+    book: Rulebook | None = None
+    recipe: Recipe | None = None
+    secret: bytes | None = None
+    segments: set[Segment] = field(default_factory=set)  # to replay
+    sample: Sample | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    replays: list[Replayed] = field(default_factory=list)
+    model: Released | None = None
+
+    def discharge(self, check: Check, duty: Duty, *subject: int) -> None:
+        self.open.discard(Obligation(check, duty, subject))
+
+    @property
+    def setting(self) -> Setting:
+        assert self.book and self.recipe, "check 2 establishes both"
+        recipe = self.recipe.reference() if self.options.reference else self.recipe
+        return Setting(self.bundle, self.book.seed, recipe, self.options.device)

@@ -1,0 +1,65 @@
+"""What must be shown before a verdict may be `accept`, listed from the log and the auditor's options alone.
+
+Each check discharges the obligations that it has shown to hold. One that nobody touched stays open.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from poul.protocol.files.challenge import Segment
+from poul.protocol.rulebook import Rulebook
+from verifier.core.options import Options
+from verifier.result import Check
+
+Duty = Literal[
+    "signatures", "key", "nonce", "earlier head", "challenge", "whole log",
+    "entries", "release", "receipt", "program",
+    "batches",
+    "base", "opening", "records", "checkpoints", "first state", "other files", "absent rows",
+    "segment",
+    "manifest", "weights",
+]  # fmt: skip
+
+
+class Obligation(NamedTuple):
+    check: Check
+    duty: Duty
+    subject: tuple[int, ...] = ()  # such as an entry's index, or a shard and a slice
+
+
+def of_options(options: Options) -> Iterator[Obligation]:
+    """Those that are known before the log is read."""
+    yield from (Obligation("log", "signatures"), Obligation("log", "whole log"))
+    if options.key is not None:
+        yield Obligation("log", "key")
+    if options.nonce is not None:
+        yield Obligation("log", "nonce")
+    if options.challenge is not None:
+        yield Obligation("log", "challenge")
+    yield from (Obligation("log", "earlier head", (n,)) for n in range(len(options.earlier_heads)))
+    yield from (Obligation("history", duty) for duty in ("entries", "release", "program"))
+    yield from (Obligation("history", "receipt", (n,)) for n in range(len(options.receipts)))
+    if not options.log_only:
+        yield from (Obligation("evidence", "base"), Obligation("evidence", "other files"))
+        yield Obligation("model", "manifest")
+    if options.absent is not None:
+        yield Obligation("evidence", "absent rows")
+
+
+def of_history(book: Rulebook, options: Options) -> Iterator[Obligation]:
+    """An answer to a challenge holds only the records and checkpoints that its segments need."""
+    yield from (Obligation("schedule", "batches", (index,)) for index in book.stages)
+    for shard, stages in () if options.log_only else book.live.items():
+        yield from (Obligation("evidence", "first state", (shard,)), Obligation("model", "weights", (shard,)))
+        places = [(shard, stage.entry.slice) for stage in stages]
+        yield from (Obligation("evidence", "opening", place) for place in places)
+        if options.challenge is None:
+            yield from (Obligation("evidence", "checkpoints", place) for place in places)
+            slices = np.unique(book.membership.slices(stages[-1].schedule.members, book.served))
+            yield from (Obligation("evidence", "records", (shard, index)) for index in slices.tolist())
+
+
+def of_segments(segments: Iterable[Segment]) -> Iterator[Obligation]:
+    return (Obligation("replay", "segment", (s.shard, s.slice, s.segment)) for s in segments)
