@@ -1,7 +1,7 @@
 """Check 5, replay: the chosen segments lead from their claimed starts to their claimed ends."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -30,7 +30,7 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
     for result in audit.workers.map(replay, tasks, [task.steps for task in tasks]):
         findings += result.findings
         audit.replays += result.replays
-    _discharge(audit, book)
+    _discharge(audit)
     yield from _merged([*findings, *_not_finite(evidence, book, findings)])
 
 
@@ -76,15 +76,17 @@ def _tasks(audit: Audit, legs: dict[int, list[Leg]], challenged: bool) -> Iterat
             yield ReplayTask(audit.setting, found.files, claims, share, audit.options.tolerance, challenged)
 
 
-def _discharge(audit: Audit, book: Rulebook) -> None:
-    """A segment is shown once each of its steps has replayed. No replay crosses the end of a segment."""
-    shown: Counter[Segment] = Counter()
-    for done in set(audit.replays):
+def _discharge(audit: Audit) -> None:
+    """A segment is shown once each of its steps has replayed."""
+    shown = defaultdict(set[int])
+    for done in audit.replays:
         if done.outcome in ("exact", "tolerance"):
-            shown[Segment(done.shard, done.slice, done.start // book.plan.segment)] += done.stop - done.start
-    for segment, steps in shown.items():
+            shown[done.shard, done.slice].update(range(done.start, done.stop))
+    for segment in audit.segments:
         claim = audit.evidence.claim(segment.shard, segment.slice)
-        if claim and steps == len(claim.schedule.segment_steps(segment.segment)):
+        if claim and shown[segment.shard, segment.slice].issuperset(
+            claim.schedule.segment_steps(segment.segment)
+        ):
             audit.discharge("replay", "segment", segment.shard, segment.slice, segment.segment)
 
 
