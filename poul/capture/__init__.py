@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from poul.capture.agreement import check_agreement, eagerly, undisturbed
 from poul.capture.builder import BATCH, GAP, Builder, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.gradients import gradient_problem
 from poul.capture.stored import Rule, Stored, require_float32_on_cpu
 from poul.capture.tasks import task_loss
 from poul.capture.walk import lower
+from poul.engine.context import controlled
 from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.program import LOSS, OUTPUT, Program, load_program
 from poul.protocol import wire
@@ -25,9 +27,11 @@ Loss = Callable[..., Tensor]
 
 EXPORTED_SIZE = 3
 COMPARED_SIZES = (2, 5)
+DIFFERENTIATED_SIZES = (4, 7)  # the second only confirms a difference
 MOST_LAYERS = 2000
 
 
+@controlled()
 def capture(
     model: nn.Module,
     layout: Layout,
@@ -69,6 +73,9 @@ def capture(
     for size in COMPARED_SIZES:
         batch = synthetic_batch(layout, size, capturing.largest)
         check_agreement(program, plan, capturing.stored, capturing.call, loss, batch)
+    batches = (synthetic_batch(layout, size, capturing.largest) for size in DIFFERENTIATED_SIZES)
+    if problem := gradient_problem(program, plan, capturing.stored.tensors, capturing.call, loss, batches):
+        raise InputError(f"the model cannot be recorded: {problem}")
     return program, base
 
 

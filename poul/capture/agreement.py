@@ -1,4 +1,4 @@
-"""Compares a captured program with the eager model, since export records some code wrongly in silence."""
+"""Compares a captured program with the eager model, since export can record code wrongly with no error."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -36,7 +36,7 @@ class _HighestDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return result.fill_(args[-2] - 1) if name == "randint" else result
 
 
-def _highest_bytes(node: str, length: int) -> Bytes:
+def highest_bytes(node: str, length: int) -> Bytes:
     return np.full(length, 255, np.uint8)
 
 
@@ -74,6 +74,24 @@ def eagerly(model: nn.Module, training: bool, compute: Callable[[], Any]) -> Any
     return result
 
 
+def native_network(program: Program, plan: Plan, given: Mapping[str, Tensor]) -> Network:
+    """The program on the given values. It changes copies of the buffers."""
+    tensors = {t.name: torch.from_numpy(as_array(given[t.name])) for t in program.tensors}
+    tensors |= {t.name: tensors[t.name].clone() for t in program.tensors if t.kind == "buffer"}
+    tensors |= {t.name: given[t.name] for t in program.tensors if t.kind == "parameter"}
+    native = msgspec.structs.replace(plan, arithmetic=NATIVE, privacy=None, sampler="permutations/1")
+    return Network(program, native, torch.device("cpu"), tensors)
+
+
+def agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """Within that share of the largest expected magnitude."""
+    if found.numel() != expected.numel():
+        return False
+    wanted = expected.reshape(found.shape).float()
+    slack = tolerance * float(wanted.nan_to_num(0, 0, 0).abs().max()) + 1e-6
+    return torch.allclose(found.float(), wanted, rtol=0, atol=slack, equal_nan=True)
+
+
 def check_agreement(
     program: Program,
     plan: Plan,
@@ -83,10 +101,7 @@ def check_agreement(
     batch: Mapping[str, Tensor],
 ) -> None:
     """Run both on the model's present weights, with every random draw at its highest."""
-    tensors = {t.name: torch.from_numpy(as_array(stored.tensors[t.name])) for t in program.tensors}
-    tensors |= {t.name: tensors[t.name].clone() for t in program.tensors if t.kind == "buffer"}
-    native = msgspec.structs.replace(plan, arithmetic=NATIVE, privacy=None, sampler="permutations/1")
-    network = Network(program, native, torch.device("cpu"), tensors)
+    network = native_network(program, plan, stored.tensors)
 
     def fresh(names: Any) -> dict[str, Tensor]:
         return {name: batch[name].clone() for name in names}
@@ -95,8 +110,8 @@ def check_agreement(
     _compare("prediction", network.predict(batch), expected[answer_name(expected)])
     training, loss_routine = network.step_routines(len(batch[call.inputs[0]]))
     with torch.no_grad():
-        outputs = training(as_feeds(batch), _highest_bytes)
-        value = loss_routine(as_feeds(batch) | as_feeds(outputs, "output"), _highest_bytes)[LOSS]
+        outputs = training(as_feeds(batch), highest_bytes)
+        value = loss_routine(as_feeds(batch) | as_feeds(outputs, "output"), highest_bytes)[LOSS]
     result = eagerly(call.model, True, lambda: call(fresh(batch)))
     expected = named_tensors(result)
     for name, output in outputs.items():
@@ -107,11 +122,8 @@ def check_agreement(
 
 
 def _compare(what: str, found: Tensor, expected: Tensor) -> None:
-    if found.numel() == expected.numel():
-        wanted = expected.reshape(found.shape).float()
-        slack = TOLERANCE * float(wanted.nan_to_num(0, 0, 0).abs().max()) + 1e-6
-        if torch.allclose(found.float(), wanted, rtol=0, atol=slack, equal_nan=True):
-            return
+    if agree(found, expected, TOLERANCE):
+        return
     raise InputError(
         f"the captured program and the model itself disagree on the {what}. The model must compute the same "
         "on every call and for every batch size: no Python randomness, counters or other state in forward()"

@@ -99,7 +99,7 @@ class Stored:
             warnings.warn(
                 "the frozen parameters are drawn at random, and their present values are not used; "
                 "name published weights with base= to keep them",
-                stacklevel=4,
+                stacklevel=5,
             )
         return tuple(declared), base
 

@@ -19,6 +19,7 @@ from poul.capture.lowering import (
     losses,  # noqa: F401
     shapes,
 )
+from poul.capture.suspects import place
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Type
 
@@ -254,7 +255,7 @@ class _Walk:
     def _place(self, node: fx.Node) -> str:
         for path in reversed(self._paths(node)):
             if path in self._modules:
-                return f"the module {path!r} ({type(self._modules[path]).__name__})"
+                return place(path, self._modules[path])
         return self._what
 
     def _note_layers(self, node: fx.Node) -> None:

@@ -54,9 +54,3 @@ def cos_pi(x: Real) -> Real:
     for n in range(18, 0, -2):
         series = 1.0 - square / (n * (n + 1.0)) * series
     return angle * series
-
-
-def initial(*arguments: Any) -> NDArray[Any]:
-    from poul.engine.network.program.initial import initial
-
-    return initial(*arguments)

@@ -1,1 +1,1 @@
-"""Proofs from a user's own training code. docs/library.md and docs/integrations.md describe it."""
+"""Proofs from a user's own training code. docs/models.md describes it."""

@@ -2,14 +2,20 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import nn
 
-from poul.capture.agreement import eagerly
+from poul.capture import DIFFERENTIATED_SIZES
+from poul.capture.agreement import agree, eagerly
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.gradients import gradient_problem
+from poul.engine.context import controlled
+from poul.engine.network.kernel import OutOfRange
+from poul.hooks.loop.guard import Guard
+from poul.hooks.loop.mirror import tensors_of
 from poul.hooks.loop.owed import Loop
 from poul.hooks.loop.stage import Stage
 from poul.protocol.errors import InputError
@@ -69,21 +75,31 @@ class Adopted:
     def advance(self) -> Stage | None:
         self.stage = self.loop.advance()
         if self.stage and self._template is None:
-            self._template = self._rehearse()
+            with controlled(self._device.type):
+                self._template = self._rehearse()
         return self.stage
 
     def _rehearse(self) -> Any:
-        """The program trains whatever the module's code says, so the two had better agree."""
+        """Training runs the sealed program, not the module's code, so check that the two agree."""
         model, guard = self.loop.model, self.loop.guard()
         batch = guard.learner.prepare(guard.steps.batch(0)[:2])
         inputs = {name: batch[name].clone() for name in self._call.inputs}
         own = named_tensors(eagerly(model, False, lambda: self._call(inputs)))
-        found, expected = (
-            own[answer_name(own)].float().flatten(),
-            guard.learner.network.predict(batch).flatten(),
-        )
-        slack = AGREEMENT * float(expected.nan_to_num(0, 0, 0).abs().max()) + 1e-6
-        if found.shape != expected.shape or not torch.allclose(found, expected, 0, slack, equal_nan=True):
+        if not agree(own[answer_name(own)], guard.learner.network.predict(batch), AGREEMENT):
             guard.depart("the module computes other outputs than the sealed one; build it as for Run.create")
+        if (
+            self._device.type == "cpu"
+        ):  # elsewhere, torch's dropout cannot be made to draw as the program does
+            self._compare_gradients(guard)
         made_up = synthetic_batch(self.loop.program.layout, 3, 0)
         return eagerly(model, True, lambda: self._call({n: t.to(self._device) for n, t in made_up.items()}))
+
+    def _compare_gradients(self, guard: Guard) -> None:
+        tensors = guard.learner.network.tensors | tensors_of(self.loop.model)
+        batches = (guard.learner.prepare(guard.steps.batch(0)[:size]) for size in DIFFERENTIATED_SIZES)
+        with suppress(OutOfRange):  # the first step reports it
+            if problem := gradient_problem(
+                self.loop.program, self.loop.plan, tensors, self._call, None, batches
+            ):
+                guard.depart(problem)
+        self.loop.allow_present_hooks()

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from poul.engine.context import plain_arithmetic
 from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, frozen_tensors, restore
@@ -40,11 +41,12 @@ class Ensemble:
     ) -> None:
         self.program, self.plan, self._device = program, plan, open_device(device)
         self._aggregate = AGGREGATIONS[plan.aggregation]
-        frozen = frozen_tensors(program, base, self._device)
         self.networks: dict[int, Network] = {}
-        for shard in sorted(shards):
-            self.networks[shard] = Network(program, plan, self._device, frozen)
-            restore(self.networks[shard].live, shards[shard])
+        with plain_arithmetic(device), torch.inference_mode(False):
+            frozen = frozen_tensors(program, base, self._device)
+            for shard in sorted(shards):
+                self.networks[shard] = Network(program, plan, self._device, frozen)
+                restore(self.networks[shard].live, shards[shard])
         self._weights = [sizes.get(shard, 0) if plan.vote_weights == "size" else 1 for shard in self.networks]
         if min(self._weights, default=1) < 1:
             raise Invalid("the model weighs its shards by size, but a shard has no size")
@@ -103,7 +105,8 @@ class Ensemble:
 
     def _in_chunks(self, count: int, compute: Callable[[slice], Array]) -> Array:
         starts = range(0, max(count, 1), self._chunk)
-        return np.concatenate([compute(slice(start, start + self._chunk)) for start in starts])
+        with plain_arithmetic(self._device.type):
+            return np.concatenate([compute(slice(start, start + self._chunk)) for start in starts])
 
     def _answers(self, arrays: Tensors) -> Array:
         if not self.networks:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poul.engine import draws
+from poul.engine.context import flushes_subnormals
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import tensors_digest
 from poul.protocol.hashing import tagged
@@ -25,12 +26,12 @@ PROCESSOR_KEYS = ("model name", "cpu family", "model", "cache size", "CPU implem
 
 
 def use_one_thread() -> None:
-    """More threads than free cores slow small steps many times over, and change native results."""
+    """For the rest of the process; `context.controlled` does it for a block."""
     torch.set_num_threads(1)
 
 
 def open_device(name: str) -> torch.device:
-    """The device, if it is there. On CUDA this makes torch choose repeatable kernels, for the process."""
+    """The device, if it is there."""
     if name == "cpu":
         return torch.device(name)
     kind, colon, index = name.partition(":")
@@ -38,15 +39,14 @@ def open_device(name: str) -> torch.device:
         raise InputError(f"the device {name!r} is not known; use cpu, cuda or cuda:N")
     if int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch {torch.__version__} finds no device {name!r} here; use --device cpu")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.backends.cudnn.benchmark = False
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products; read only once
     return torch.device(kind, int(index or 0))
 
 
 def describe(device: str) -> Machine:
+    """Ask inside `context.controlled`, where the steps are computed."""
     place = open_device(device)
-    return _describe(place, torch.get_num_threads(), _flags(place))
+    return _describe(place, torch.get_num_threads(), current_flags(place))
 
 
 @cache
@@ -66,7 +66,7 @@ def _processor() -> str:
     return ", ".join([platform.system(), platform.machine(), *details])
 
 
-def _flags(device: torch.device) -> str:
+def current_flags(device: torch.device) -> str:
     backends = torch.backends
     library = backends.cudnn if device.type == "cuda" else backends.mkldnn
     matmul = backends.cuda if device.type == "cuda" else backends.mkldnn
@@ -76,7 +76,7 @@ def _flags(device: torch.device) -> str:
         "matmul": matmul.matmul.fp32_precision,
         "conv": library.conv.fp32_precision,
         "deterministic": torch.are_deterministic_algorithms_enabled(),
-        "subnormals": bool(torch.tensor(2.0**-126) * 0.5 > 0),
+        "subnormals": not flushes_subnormals(),
         **{name: os.environ[name] for name in KERNEL_VARIABLES if name in os.environ},
     }
     return " ".join(f"{name}={value}" for name, value in flags.items())

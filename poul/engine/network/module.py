@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from poul.engine.context import plain_arithmetic
 from poul.engine.learner import Base
 from poul.engine.network.interpreter import Routine, failures_explained
 from poul.engine.network.kernel import DTYPES
@@ -92,9 +93,8 @@ class Network:
         }
 
     def _infer(self, batch: Batch, position: int) -> Tensor:
-        routine = self._prediction_routine(batch_size(batch), position)
-        with torch.no_grad(), failures_explained():
-            return routine(as_feeds(batch))[OUTPUT]
+        with plain_arithmetic(self.device.type), torch.no_grad(), failures_explained():
+            return self._prediction_routine(batch_size(batch), position)(as_feeds(batch))[OUTPUT]
 
     def _compile_prediction(self, size: int, position: int) -> Routine:
         types = prediction_typing(self.program, size).types[: position + 1]

@@ -76,7 +76,7 @@ class NetworkRecipe(Recipe):
         check_types(weights, self._weight_types)
 
     def context(self, device: str = "cpu") -> AbstractContextManager[None]:
-        return controlled()
+        return controlled(device)
 
     def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "NetworkLearner":
         from poul.engine.network.learner import NetworkLearner
@@ -93,7 +93,8 @@ class NetworkRecipe(Recipe):
     def passes_selftest(self, device: str) -> bool:
         from poul.engine.network.selftest import computes_portable
 
-        return computes_portable(device)
+        with controlled(device):
+            return computes_portable(device)
 
     def machine(self, device: str) -> Machine | None:
         from poul.engine.network.machine import describe

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from poul.engine import draws
+from poul.engine.context import plain_arithmetic
 from poul.engine.network.ensemble import Ensemble
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import open_device
@@ -53,16 +54,15 @@ def passes_checks(device: str) -> bool:
 def run_checks(device: str) -> dict[str, bool]:
     """Each check's name, and whether this machine passes it."""
     place = open_device(device)
-    passed = {
-        "subnormal numbers": _keeps_subnormals(place),
-        "division and square root": _rounds_correctly(place),
-        "exact float64 products": _multiplies_exactly(place),
-    }
-    for vector in vectors():
-        try:
-            passed[vector.name] = outcome(vector, device) == vector.digest
-        except Undecidable:
-            passed[vector.name] = False
+    passed = {"subnormal numbers": _keeps_subnormals(place)}
+    with plain_arithmetic(device):
+        passed["division and square root"] = _rounds_correctly(place)
+        passed["exact float64 products"] = _multiplies_exactly(place)
+        for vector in vectors():
+            try:
+                passed[vector.name] = outcome(vector, device) == vector.digest
+            except Undecidable:
+                passed[vector.name] = False
     return passed
 
 
@@ -95,7 +95,7 @@ def _uniform(name: str, *shape: int) -> NDArray[np.float64]:
 
 
 def _keeps_subnormals(device: torch.device) -> bool:
-    halved = torch.full((64,), functions.SMALLEST_NORMAL, device=device) * 0.5
+    halved = torch.full((64,), functions.SMALLEST_NORMAL, dtype=torch.float32, device=device) * 0.5
     return bool((halved * 2.0 == functions.SMALLEST_NORMAL).all())
 
 

@@ -3,17 +3,19 @@
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from poul.engine.context import controlled, one_thread, plain_arithmetic
 from poul.engine.network.interpreter import accumulate
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.learner import NetworkLearner, mean_loss
-from poul.engine.network.machine import describe
+from poul.engine.network.machine import current_flags
 from poul.engine.network.rates import stage_rate
 from poul.hooks.loop.departure import Departure
 from poul.hooks.loop.mirror import Mirror, same
@@ -25,7 +27,8 @@ from poul.trainer.train.stages import StageRecorder
 Batch = dict[str, Tensor]
 
 OTHER_LOSS = (
-    "the loss is not the sealed one; it may have an extra term, such as a penalty. "
+    "the loss is not the sealed one; it may have an extra term, such as a penalty, or a hook or an "
+    "autograd.Function may change its gradient. "
     "Put all of it in the `loss` of Run.create, and use weight_decay for a penalty on the weights"
 )
 
@@ -49,14 +52,15 @@ class Guard:
         )
         self._start = self.learner.state() if replays else None
         self._device, self._length = self.learner.network.device, self.steps.schedule.steps
-        self._switches = _switches(self._device)
+        self._switches, self._flags = _switches(self._device), current_flags(self._device)
         self._handed = 0  # micro-batches of this step
         self._waiting: deque[Batch] = deque()  # handed out, and not yet through a backward pass
         self._pass: Pass | None = None
         self._losses: list[float] = []
         self._sums: dict[str, Tensor] = {}
         self._leftovers: dict[str, weakref.ref[Tensor]] = {}  # the last step's gradients
-        self.steps.learner.begin(self.steps, 0)
+        with controlled(self._device.type):
+            self.learner.begin(self.steps, 0)
         mirror.follow(self.learner.network.tensors)
         optimizer.set_rate(stage_rate(self.steps.schedule, 0))
 
@@ -75,6 +79,12 @@ class Guard:
         self._abort(error)
         raise error
 
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Around the plan's own arithmetic. The loop's code between these keeps its own settings."""
+        with one_thread(), plain_arithmetic(self._device.type):
+            yield
+
     def next_batch(self) -> Batch | None:
         """Copies of the next micro-batch. A step's micro-batches may all be fetched ahead."""
         if self.finished:
@@ -88,7 +98,8 @@ class Guard:
         if not self._handed:
             self._rows = self.steps.batch(self.done)
         size = self.plan.batch_size // parts
-        batch = self.learner.prepare(self._rows[self._handed * size : (self._handed + 1) * size])
+        with self.computing():
+            batch = self.learner.prepare(self._rows[self._handed * size : (self._handed + 1) * size])
         self._waiting.append(batch)
         self._handed += 1
         return {name: tensor.clone() for name, tensor in batch.items()}
@@ -111,7 +122,8 @@ class Guard:
         self._check_arithmetic()
         key, part = self.steps.schedule.stream_key, len(self._losses)
         try:
-            self._pass = Pass(self.learner, self._waiting[0], key, self.done, part)
+            with self.computing():
+                self._pass = Pass(self.learner, self._waiting[0], key, self.done, part)
         except OutOfRange as error:
             self.depart(f"{error}. Correct the data, or use run.train(), which skips such a step")
         self._loss, outputs = self._pass.expose(self._mirror.parameters, partial(self._backward, self._pass))
@@ -140,12 +152,13 @@ class Guard:
         ends_segment = last or (self.done + 1) % self.plan.segment == 0
         self.check_state(thoroughly=last)
         self._check_arithmetic(thoroughly=ends_segment)
-        loss = self.learner.update(
-            self._sums, stage_rate(self.steps.schedule, self.done), mean_loss(self._losses)
-        )
-        if self._start is not None and ends_segment:
-            self._replay(self._start)
-        self.recorder.record(loss)
+        with self.computing():
+            loss = self.learner.update(
+                self._sums, stage_rate(self.steps.schedule, self.done), mean_loss(self._losses)
+            )
+            if self._start is not None and ends_segment:
+                self._replay(self._start)
+            self.recorder.record(loss)
         self._handed, self._losses, self._sums = 0, [], {}
         self._mirror.refresh()
         gradients = ((name, parameter.grad) for name, parameter in self._mirror.parameters.items())
@@ -165,7 +178,11 @@ class Guard:
     def _backward(self, current: Pass, seed: Tensor | None, reached: dict[str, Tensor]) -> dict[str, Tensor]:
         if current is not self._pass:
             self.depart("backward() ran twice for one batch; add the terms in the `loss` of Run.create")
-        factor = current.factor(reached) if seed is None else None if reached else seed.item()
+        if seed is None:
+            with self.computing():
+                factor = current.factor(reached)
+        else:
+            factor = None if reached else seed.item()
         if factor is None:
             self.depart(OTHER_LOSS)
         if not math.isclose(factor, current.weight, rel_tol=1e-6):
@@ -174,9 +191,10 @@ class Guard:
                 f"divide it by stage.micro_batches, which is {parts}" if parts > 1 else "leave it unscaled"
             )
             self.depart(f"the loss was scaled by {factor:.6g} before backward(); {remedy}")
-        gradients = current.gradients()
-        for name, gradient in gradients.items():
-            accumulate(self._sums, name, gradient)
+        with self.computing():
+            gradients = current.gradients()
+            for name, gradient in gradients.items():
+                accumulate(self._sums, name, gradient)
         self._losses.append(current.value)
         self._waiting.popleft()
         self._pass = None
@@ -198,7 +216,8 @@ class Guard:
         clipping = f"clipping at other than the sealed {self.plan.clip:g}" if self.plan.clip else "clipping"
         self.depart(
             f"the gradient of {name} is not that of the sealed loss. Likely causes: an extra loss term on "
-            f"the weights (seal weight_decay=), {clipping} (seal clip=), or zero_grad() between micro-batches"
+            f"the weights (seal weight_decay=), {clipping} (seal clip=), a gradient hook, "
+            "or zero_grad() between micro-batches"
         )
 
     def _is_planned(self, name: str, gradient: Tensor | None) -> bool:
@@ -226,23 +245,23 @@ class Guard:
     def _check_arithmetic(self, *, thoroughly: bool = False) -> None:
         if torch.is_autocast_enabled(self._device.type):
             self.depart("autocast is on, but a run computes in float32; remove it")
-        machine = self.recorder.machine
-        if machine is None:
+        if self.learner.network.portable:
             return
         if _switches(self._device) != self._switches or (
-            thoroughly and describe(str(self._device)) != machine
+            thoroughly and current_flags(self._device) != self._flags
         ):
             self.depart(
-                "torch's threads or precision flags were changed during the stage, and native arithmetic "
-                "depends on them; set them before run.stages()"
+                "torch's threads or precision flags were changed during the stage, but native arithmetic "
+                "is recorded under fixed ones; set them before run.stages()"
             )
 
     def _replay(self, start: Mapping[str, Any]) -> None:
-        """What the cheap checks cannot see, such as a hook on saved tensors, shows here, before an audit."""
+        """Finds before an audit what the cheap checks cannot see, such as a hook on saved tensors."""
         self._start, reached = None, StateDigest.of(self.learner.state())
         self.learner.load(start)
-        for step in self.steps.schedule.segment_steps(0):
-            self.steps.take(step)
+        with controlled(self._device.type):
+            for step in self.steps.schedule.segment_steps(0):
+                self.steps.take(step)
         if StateDigest.of(self.learner.state()) != reached:
             self.depart(
                 "a replay of the first segment ends on other weights than the loop did. Something around "

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from poul.engine.context import controlled
+from poul.capture.suspects import REMEDY, backward_hooks, place
+from poul.engine.context import controlled, one_thread
 from poul.engine.network.kernel import DTYPES
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import open_device
@@ -50,16 +51,18 @@ class Loop:
             self._recipe = as_network(load_recipe(ledger.seal.program, self.plan), "a loop of your own")
             self.program = self._recipe.program
             self.owed_steps = [steps for slices in ledger.owed().values() for steps in slices.values()]
-            self.model = self._stand_in(device) if module is None else sealed_part(module, self.program)
+            with controlled(device):
+                self.model = self._stand_in(device) if module is None else sealed_part(module, self.program)
             self._mirror = Mirror(self.model, self.program)
             self.optimizer = PlannedOptimizer(self.program, self.plan, self._mirror.parameters, self._step)
-            stack.enter_context(controlled())
+            stack.enter_context(one_thread())
             self._results: list[ShardResult] = []
             self._recorders = stack.enter_context(closing(self._all_recorders()))
             self._stack = stack.pop_all()
         self._guard: Guard | None = None
         self._departure: Departure | None = None
-        self._replayed = False
+        self._replayed, self._device = False, device
+        self._allowed_hooks: set[int] = set()
         self._parts = list(self.model.modules())
 
     def guard(self, expected: Guard | None = None) -> Guard:
@@ -74,7 +77,8 @@ class Loop:
         """End the stage in training, and begin the next if there is one."""
         if self._guard or self._departure:
             self._end_stage(self.guard())
-        recorder = next(self._recorders, None)
+        with controlled(self._device):
+            recorder = next(self._recorders, None)
         if recorder is None:
             return None
         self._guard = Guard(recorder, self._mirror, self.optimizer, not self._replayed, self._abort)
@@ -88,7 +92,8 @@ class Loop:
         if self.advance():
             self.guard().depart("training ended before this stage; a release needs every stage that is owed")
         if self._writer.state.owes_release:
-            release(self._writer, self._results)
+            with controlled(self._device):
+                release(self._writer, self._results)
         result = outcome(self._writer, self._results)
         for warning in result.warnings:
             warnings.warn(warning, stacklevel=4)
@@ -112,6 +117,7 @@ class Loop:
                     "a part of the model was put in eval() mode; to keep it so, override train() in the "
                     "module that the run is sealed with"
                 )
+            self._check_hooks(guard)
             try:
                 given = bind(self.program.layout, values, named)
             except InputError as error:
@@ -121,6 +127,17 @@ class Loop:
             self._guard.depart("the model is in eval() mode; call train() on it after evaluating")
         return None
 
+    def allow_present_hooks(self) -> None:
+        """For backward hooks that were shown to leave the gradients alone."""
+        self._allowed_hooks = {hook for part in self._parts for hook in backward_hooks(part)}
+
+    def _check_hooks(self, guard: Guard) -> None:
+        """The model's parts are never called in training, so their hooks would be passed over."""
+        for part in self._parts[1:]:
+            if not self._allowed_hooks.issuperset(backward_hooks(part)):
+                path = next(path for path, module in self.model.named_modules() if module is part)
+                guard.depart(f"the backward hook of {place(path, part)} would never run. {REMEDY}")
+
     def _is_due(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> bool:
         try:
             return self.guard().awaits(bind(self.program.layout, values, named))
@@ -128,9 +145,9 @@ class Loop:
             return False
 
     def _stand_in(self, device: str) -> nn.Module:
-        place = open_device(device)
+        where = open_device(device)
         empty = {
-            t.name: torch.empty(t.shape, dtype=DTYPES[t.dtype], device=place) for t in self.program.tensors
+            t.name: torch.empty(t.shape, dtype=DTYPES[t.dtype], device=where) for t in self.program.tensors
         }
         return ProgramModule(self.program, empty, self._forward)
 

@@ -79,5 +79,5 @@ def _evaluated(
         raise InputError(
             "outside training, stage.loss works only for a loss of the prediction and the targets"
         )
-    with torch.no_grad():
+    with guard.computing(), torch.no_grad():
         return guard.learner.loss(dict(zip(read, results.values(), strict=True)), given, bytes(32), 0)

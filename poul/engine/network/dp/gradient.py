@@ -1,4 +1,4 @@
-"""The gradient of a private step (DP-SGD). docs/privacy.md gives the formulas.
+"""The gradient of a private step (DP-SGD). docs/spec/privacy.md gives the formulas.
 
 Each record adds a vector of integers whose length is below ONE, and that no other record has any part in.
 Their sum is exact, so one record moves it by at most the clipping bound, rounding included.

@@ -10,8 +10,9 @@ from functools import cache
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
+
+from poul.engine.context import blas_threads
 
 SIGNIFICAND = 53
 PRODUCT_BITS = 21
@@ -22,22 +23,12 @@ SMALLEST_UNIT = 2.0**-40
 
 Axes = tuple[int, ...]
 
-_BLAS = ThreadpoolController().select(user_api="blas").lib_controllers
-
 
 @contextmanager
 def numpy_like_torch() -> Iterator[None]:
     """Around kernels: NumPy uses as many threads as torch, and is as silent about overflow."""
-    threads = torch.get_num_threads()
-    changed = [(library, usual) for library in _BLAS if (usual := library.get_num_threads()) != threads]
-    try:
-        for library, _ in changed:
-            library.set_num_threads(threads)
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        for library, usual in changed:
-            library.set_num_threads(usual)
+    with blas_threads(torch.get_num_threads()), np.errstate(all="ignore"):
+        yield
 
 
 @cache
