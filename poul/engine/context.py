@@ -6,7 +6,6 @@ torch is imported only inside the contexts that are for it.
 
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -39,7 +38,7 @@ def controlled(device: str = "cpu") -> Iterator[None]:
 @contextmanager
 def controlled_numpy() -> Iterator[None]:
     """For a learner that computes without torch."""
-    with blas_threads(1), _plain_floats():
+    with blas_threads(1), plain_floats():
         yield
 
 
@@ -49,7 +48,7 @@ def plain_arithmetic(device: str = "cpu") -> Iterator[None]:
     import torch
 
     kind = "cuda" if device.startswith("cuda") else "cpu"
-    with _plain_floats(), _PROCESS.holding(_process_settings(kind)), ExitStack() as undo:
+    with plain_floats(), _PROCESS.holding(_process_settings(kind)), ExitStack() as undo:
         for place in {"cpu", kind}:
             read, write = (
                 partial(torch.is_autocast_enabled, place),
@@ -90,7 +89,7 @@ def _blas_libraries() -> list[Any]:
 
 
 @contextmanager
-def _plain_floats() -> Iterator[None]:
+def plain_floats() -> Iterator[None]:
     """Overflow is silent, and subnormal numbers are kept. Only torch has a switch for the latter."""
     with np.errstate(all="ignore"), ExitStack() as undo:
         if switch := getattr(sys.modules.get("torch"), "set_flush_denormal", None):
@@ -159,27 +158,34 @@ class _Process:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._inside: Counter[int] = Counter()  # the depth, by thread
-        self._postponed = ExitStack()
+        self._inside: list[int] = []  # a thread's id, for each context that it is in
+        self._postponed: list[Callable[[], object]] = []
 
     @contextmanager
     def holding(self, settings: list[_Setting]) -> Iterator[None]:
-        thread, undo = Counter([threading.get_ident()]), ExitStack()
+        thread = threading.get_ident()
+        undo: list[Callable[[], object]] = []
         try:
             with self._lock:
-                self._inside += thread
-                for setting in settings:
-                    setting.hold(undo)
+                self._inside.append(thread)
+                for read, write, wanted in settings:
+                    if (before := read()) != wanted:
+                        write(wanted)
+                        undo.append(partial(write, before))
             yield
         finally:
             with self._lock:
-                self._inside -= thread
-                if self._inside.keys() - thread.keys():
-                    self._postponed.push(undo)
-                else:
-                    undo.close()
-                if not self._inside:
-                    self._postponed.close()
+                self._leave(thread, undo)
+
+    def _leave(self, thread: int, undo: list[Callable[[], object]]) -> None:
+        self._inside.remove(thread)
+        if set(self._inside) - {thread}:
+            self._postponed += undo
+            return
+        if not self._inside:
+            undo, self._postponed = self._postponed + undo, []
+        for restore in reversed(undo):
+            restore()
 
 
 _PROCESS = _Process()

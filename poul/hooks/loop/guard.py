@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from poul.engine.context import controlled, one_thread, plain_arithmetic
+from poul.engine.context import controlled, one_thread, plain_arithmetic, plain_floats
 from poul.engine.network.interpreter import accumulate
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.learner import NetworkLearner, mean_loss
@@ -98,7 +98,7 @@ class Guard:
         if not self._handed:
             self._rows = self.steps.batch(self.done)
         size = self.plan.batch_size // parts
-        with self.computing():
+        with plain_floats():  # preparing is NumPy's work
             batch = self.learner.prepare(self._rows[self._handed * size : (self._handed + 1) * size])
         self._waiting.append(batch)
         self._handed += 1
