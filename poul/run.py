@@ -78,9 +78,18 @@ class Run:
         seal.require_free(run.path)
         plan = proposal.plan_for(settings, optimizer, model)
         records = proposal.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
+        plan = proposal.plan_for(settings, optimizer, model, records.count)
         seal.require_enough(records.count, plan)
         program, pinned = proposal.capture_program(
-            model, records, plan, class_weights, loss=loss, base=base, init=init, optimizer=optimizer
+            model,
+            records,
+            plan,
+            class_weights,
+            loss=loss,
+            base=base,
+            init=init,
+            optimizer=optimizer,
+            settings=settings,
         )
         earlier = _optional_path(supersedes)
         proposed = seal.Proposal(

@@ -2,12 +2,16 @@
 
 from poul.engine.learner import Recipe
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.plan import NETWORK, Plan
+from poul.protocol.plan import NETWORK, TREES, Plan
 from poul.protocol.samplers import SAMPLERS
 from poul.protocol.tables import Imported, Table
 
 LEARNERS: Table[type[Recipe]] = Table(
-    "learner", {NETWORK: Imported("poul.engine.network.recipe:NetworkRecipe")}
+    "learner",
+    {
+        NETWORK: Imported("poul.engine.network.recipe:NetworkRecipe"),
+        TREES: Imported("poul.engine.trees.recipe:TreeRecipe"),
+    },
 )
 
 

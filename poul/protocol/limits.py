@@ -31,6 +31,13 @@ class Limits:
     state_elements: int = 150_000_000
     step_elements: int = 500_000_000
     step_flops: int = 10**13
+    tree_rounds: int = 20_000
+    tree_leaves: int = 4096
+    tree_depth: int = 128
+    tree_bins: int = 4096
+    tree_columns: int = 32_768
+    tree_cells: int = 200_000_000
+    forest_leaves: int = 20_000_000
 
     @classmethod
     def parse(cls, settings: Iterable[str]) -> "Limits":

@@ -4,14 +4,18 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from poul.protocol.wire import Message, Name, Positive
+from poul.protocol.wire import Message, Name, Natural, Positive
 
 NETWORK = "network/1"
+TREES = "trees/1"
 PORTABLE = "portable/1"
 NATIVE = "native/1"
 PERMUTATIONS = "permutations/1"
 POISSON = "poisson/1"
+ROUNDS = "rounds/1"
 LARGEST_PRIVATE_BATCH = 2**16  # the sum of its clipped gradients must fit 64 bits
+
+_NETWORK_FIELDS = ("batch_size", "optimizer", "groups", "schedule", "aggregation")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
@@ -39,17 +43,19 @@ class Privacy(Message, frozen=True):
 
 
 class Plan(Message, frozen=True):
+    """A field that is 0 or empty is absent. A network needs all down to `aggregation`."""
+
     shards: Count
     slices: Count
-    epochs: Positive
-    batch_size: Positive
-    segment: Positive
-    arithmetic: Name
-    sampler: Name
-    optimizer: Name
-    groups: Annotated[tuple[Group, ...], msgspec.Meta(min_length=1)]
-    schedule: Name
-    aggregation: Name
+    epochs: Positive  # for trees, the rounds of a shard
+    batch_size: Natural = 0
+    segment: Natural = 0
+    arithmetic: Name = ""
+    sampler: Name = ""
+    optimizer: Name = ""
+    groups: tuple[Group, ...] = ()
+    schedule: Name = ""
+    aggregation: Name = ""
     warmup: Fraction = 0.0
     clip: Rate = 0.0  # largest norm of a step's gradient; 0 leaves it alone
     micro_batches: Positive = 1  # equal parts of a batch, whose gradients are averaged
@@ -59,6 +65,7 @@ class Plan(Message, frozen=True):
     learner: Name = NETWORK
 
     def __post_init__(self) -> None:
+        self._check_fields()
         if self.batch_size % self.micro_batches:
             raise ValueError("batch_size is not a multiple of micro_batches")
         if self.sampler in (PERMUTATIONS, POISSON) and (self.sampler == POISSON) != bool(self.privacy):
@@ -69,3 +76,17 @@ class Plan(Message, frozen=True):
             raise ValueError(
                 f"a private plan has no micro-batches, and batches of at most {LARGEST_PRIVATE_BATCH:,}"
             )
+
+    def _check_fields(self) -> None:
+        needed = ["segment", "arithmetic", "sampler"]
+        needed += ["batch_size"] if self.sampler in (PERMUTATIONS, POISSON) else []
+        needed += _NETWORK_FIELDS if self.learner == NETWORK else []
+        for name in needed:
+            if not getattr(self, name):
+                raise ValueError(f"`{name}` is missing, empty or 0")
+        if self.learner == NETWORK and self.sampler == ROUNDS:
+            raise ValueError(f"a network does not take the sampler {ROUNDS}")
+        if self.learner == TREES:
+            given = [name for name in (*_NETWORK_FIELDS, "warmup", "clip", "privacy") if getattr(self, name)]
+            if given or self.micro_batches > 1:
+                raise ValueError(f"trees have no `{given[0] if given else 'micro_batches'}`")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from poul.protocol.hashing import raw, stream, tagged, tagged_rows
 from poul.protocol.log.entries import BATCH_DIGEST_BYTES
-from poul.protocol.plan import PERMUTATIONS, POISSON, Plan
+from poul.protocol.plan import PERMUTATIONS, POISSON, ROUNDS, Plan
 from poul.protocol.tables import Table
 
 Positions = NDArray[np.uint32]  # of records, counted through all rosters
@@ -98,4 +98,34 @@ class Poisson(Sampler):
         return np.flatnonzero(draws < np.uint64((self.plan.batch_size << 64) // count))
 
 
-SAMPLERS: Table[type[Sampler]] = Table("sampler", {PERMUTATIONS: Permutations, POISSON: Poisson})
+class Rounds(Sampler):
+    """Every step reads all members, as a boosting round does."""
+
+    @classmethod
+    def steps(cls, plan: Plan, records: int) -> int:
+        return stage_rounds(plan) if records else 0
+
+    @classmethod
+    def draws(cls, plan: Plan, records: int) -> int:
+        """It draws nothing, but hashes each member and lists a digest for each step."""
+        return records + cls.draws_at_once(plan, records)
+
+    @classmethod
+    def draws_at_once(cls, plan: Plan, records: int) -> int:
+        return cls.steps(plan, records)
+
+    def batch(self, step: int) -> Indices:
+        return np.arange(len(self.members))
+
+    def digests(self) -> bytes:
+        return batch_digest(self.stream_key, self.members) * self.steps(self.plan, len(self.members))
+
+
+def stage_rounds(plan: Plan) -> int:
+    """The sealed stages share the plan's rounds equally."""
+    return -(-plan.epochs // plan.slices)
+
+
+SAMPLERS: Table[type[Sampler]] = Table(
+    "sampler", {PERMUTATIONS: Permutations, POISSON: Poisson, ROUNDS: Rounds}
+)

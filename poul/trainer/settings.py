@@ -2,28 +2,35 @@
 
 import difflib
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
 import msgspec
+import numpy as np
 
 from poul.engine.network.tables import CHOICES
 from poul.engine.tables import check_plan
-from poul.protocol.errors import InputError, Undecidable
-from poul.protocol.plan import Group, Plan
+from poul.engine.trees.program import Boosting
+from poul.protocol.errors import InputError, Invalid, Undecidable
+from poul.protocol.limits import DEFAULT_LIMITS
+from poul.protocol.plan import PORTABLE, ROUNDS, TREES, Group, Plan
 
 
-class Settings(TypedDict, total=False):
-    """docs/training.md explains each."""
-
+class SharedSettings(TypedDict, total=False):
     shards: int
     capacity: float
     slices: int
-    epochs: int
-    batch_size: int
     segment: int
     arithmetic: str
+    vote_weights: str
+    keep: str
+
+
+class NetworkSettings(TypedDict, total=False):
+    epochs: int
+    batch_size: int
     lr: float
     weight_decay: float
     momentum: float
@@ -35,11 +42,37 @@ class Settings(TypedDict, total=False):
     clip: float
     micro_batches: int
     aggregation: str
-    vote_weights: str
-    keep: str
     dp_noise: float
     dp_clip: float
     dp_delta: float
+
+
+class TreeSettings(TypedDict, total=False):
+    """Under LightGBM's names."""
+
+    num_iterations: int
+    learning_rate: float
+    num_leaves: int
+    max_depth: int
+    min_data_in_leaf: int
+    min_sum_hessian_in_leaf: float
+    min_gain_to_split: float
+    lambda_l1: float
+    lambda_l2: float
+    feature_fraction: float
+    bagging_fraction: float
+    bagging_freq: int
+    max_bin: int
+    min_data_in_bin: int
+    max_cat_to_onehot: int
+    max_cat_threshold: int
+    min_data_per_group: int
+    cat_l2: float
+    cat_smooth: float
+
+
+class Settings(SharedSettings, NetworkSettings, TreeSettings, total=False):
+    """docs/models.md explains each."""
 
 
 DEFAULTS: dict[str, Any] = {
@@ -53,6 +86,45 @@ DEFAULTS: dict[str, Any] = {
     "schedule": "cosine",
     "aggregation": "soft",
 }
+TREES_MODEL = "trees"
+TREE_DEFAULTS: dict[str, Any] = {
+    "num_iterations": 100,
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "max_depth": -1,
+    "min_data_in_leaf": 20,
+    "min_sum_hessian_in_leaf": 1e-3,
+    "min_gain_to_split": 0.0,
+    "lambda_l1": 0.0,
+    "lambda_l2": 0.0,
+    "feature_fraction": 1.0,
+    "bagging_fraction": 1.0,
+    "bagging_freq": 1,
+    "max_bin": 255,
+    "min_data_in_bin": 3,
+    "max_cat_to_onehot": 4,
+    "max_cat_threshold": 32,
+    "min_data_per_group": 100,
+    "cat_l2": 10.0,
+    "cat_smooth": 10.0,
+}
+# LightGBM's other names for them, most from its scikit-learn interface.
+TREE_ALIASES = {
+    "n_estimators": "num_iterations",
+    "num_boost_round": "num_iterations",
+    "min_child_samples": "min_data_in_leaf",
+    "min_child_weight": "min_sum_hessian_in_leaf",
+    "min_split_gain": "min_gain_to_split",
+    "reg_alpha": "lambda_l1",
+    "reg_lambda": "lambda_l2",
+    "colsample_bytree": "feature_fraction",
+    "subsample": "bagging_fraction",
+    "subsample_freq": "bagging_freq",
+}
+TREE_SHARD_RECORDS = 100_000  # a shard of this size retrains in about a second
+TREE_CHECKPOINTS = 4  # in a stage; each holds all the trees so far
+# What a user of the other learner may have meant.
+COUNTERPARTS = {"epochs": "num_iterations", "lr": "learning_rate", "weight_decay": "lambda_l2"}
 OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
     "sgd": {"lr": 0.05, "momentum": 0.9},
     "adam": {"lr": 1e-3},
@@ -84,7 +156,7 @@ def read_config(path: Path) -> dict[str, Any]:
             f"{path} is not TOML in UTF-8 ({error}); write lines such as `shards = 5`"
         ) from error
     config = {name.replace("-", "_"): value for name, value in config.items()}  # as the flags spell them
-    refuse_unknown(list(config), [*Settings.__annotations__, *FILE_ONLY])
+    refuse_unknown(list(config), [*Settings.__annotations__, *TREE_ALIASES, *FILE_ONLY])
     for name in FILE_ONLY.keys() & config.keys():
         kind, example = FILE_ONLY[name]
         if not isinstance(config[name], kind):
@@ -94,11 +166,12 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequence[Group] = ()) -> Plan:
     """`groups` come from a `torch.optim` optimizer, and stand in for the settings that it has."""
-    refuse_unknown(list(settings), list(Settings.__annotations__))
-    fields = DEFAULTS | dict(settings) | {"optimizer": optimizer}
-    if (capacity := fields.pop("capacity", None)) is not None:
-        _check_capacity(capacity, "shards" in settings)
-        fields["shards"] = 1  # settled once the records' risks are read
+    if foreign := [name for name in settings if name in TREE_DEFAULTS or name in TREE_ALIASES]:
+        meant = [name for name, counterpart in COUNTERPARTS.items() if counterpart == foreign[0]]
+        remedy = f"a network has {meant[0]}" if meant else "leave it out"
+        raise InputError(f"{foreign[0]} is a setting of trees; {remedy}, or choose the model `trees`")
+    refuse_unknown(list(settings), [*SharedSettings.__annotations__, *NetworkSettings.__annotations__])
+    fields = DEFAULTS | _without_capacity(settings) | {"optimizer": optimizer}
     given = {name: fields.pop(name) for name in GROUP_SETTINGS if name in fields}
     for choice in CHOICES.keys() & fields.keys():
         fields[choice] = _versioned(choice, fields[choice])
@@ -115,13 +188,72 @@ def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequ
         raise InputError("private training needs its noise; give --dp-noise")
     fields["privacy"] = PRIVACY_DEFAULTS | privacy if privacy else None
     fields["sampler"] = "poisson/1" if privacy else "permutations/1"
+    return _checked_plan(fields)
+
+
+def make_tree_plan(settings: Mapping[str, Any], records: int = 0) -> tuple[Plan, Boosting]:
+    """The default number of shards follows the number of records."""
+    own = TREE_DEFAULTS | _tree_settings(settings)
+    shared = {name: value for name, value in settings.items() if name in SharedSettings.__annotations__}
+    if _versioned("arithmetic", shared.pop("arithmetic", PORTABLE)) != PORTABLE:
+        raise InputError("trees always replay exactly, and have no native arithmetic; leave it out")
+    rounds = own.pop("num_iterations")
+    if isinstance(rounds, bool) or not isinstance(rounds, int) or rounds < 1:
+        raise InputError(f"num_iterations is a whole number from 1, not {rounds!r}")
+    fields = {"shards": max(1, records // TREE_SHARD_RECORDS), "slices": 1, "epochs": rounds}
+    fields["segment"] = max(25, -(-rounds // TREE_CHECKPOINTS))
+    names = {"arithmetic": PORTABLE, "sampler": ROUNDS, "learner": TREES}
+    plan = _checked_plan(fields | _without_capacity(shared) | names)
+    if plan.slices > rounds:
+        raise InputError(f"{plan.slices:,} slices are more than the {rounds:,} rounds that they share")
+    if own["max_depth"] in (-1, 0):
+        own["max_depth"] = DEFAULT_LIMITS.tree_depth
+    if own["bagging_freq"] == 0:
+        own |= {"bagging_fraction": 1.0, "bagging_freq": 1}
+    with usable():
+        return plan, msgspec.convert(own, Boosting)
+
+
+def _tree_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Under their main names, and as plain numbers where a search passed NumPy's."""
+    own: dict[str, Any] = {}
+    for given, value in settings.items():
+        if given.startswith("dp_"):
+            raise InputError(f"trees have no private training; leave out {given}, or choose a network")
+        if given in NetworkSettings.__annotations__ or given == "optimizer":
+            remedy = f"they have {COUNTERPARTS[given]}" if given in COUNTERPARTS else "leave it out"
+            raise InputError(f"{given} does not apply to trees; {remedy}")
+        refuse_unknown([given], [*SharedSettings.__annotations__, *TREE_DEFAULTS, *TREE_ALIASES])
+        if (name := TREE_ALIASES.get(given, given)) in own:
+            raise InputError(f"{name} is given twice, under two of its names; keep one")
+        if name in TREE_DEFAULTS:
+            own[name] = value.item() if isinstance(value, np.generic) else value
+    return own
+
+
+@contextmanager
+def usable() -> Iterator[None]:
+    """What a verifier would refuse in a plan or a program is here a fault of the user's settings."""
     try:
-        plan = msgspec.convert(fields, Plan)
-        check_plan(plan)
-    except (msgspec.ValidationError, Undecidable) as error:
+        yield
+    except (msgspec.ValidationError, Invalid, Undecidable) as error:
         cause = str(error).replace("$.groups[0].", "").replace("$.privacy.", "dp_").replace("$.", "")
         raise InputError(f"the plan cannot be used: {cause.partition('; if you expect')[0]}") from error
+
+
+def _checked_plan(fields: Mapping[str, Any]) -> Plan:
+    with usable():
+        plan = msgspec.convert(fields, Plan)
+        check_plan(plan)
     return plan
+
+
+def _without_capacity(settings: Mapping[str, Any]) -> dict[str, Any]:
+    fields = dict(settings)
+    if (capacity := fields.pop("capacity", None)) is not None:
+        _check_capacity(capacity, "shards" in settings)
+        fields["shards"] = 1  # settled once the records' risks are read
+    return fields
 
 
 def _check_capacity(capacity: object, has_shards: bool) -> None:

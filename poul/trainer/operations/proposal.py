@@ -12,12 +12,16 @@ from numpy.typing import NDArray
 
 from poul.data import Records, Schema
 from poul.data.records import PerItem
+from poul.engine.context import controlled
+from poul.engine.trees.learner import check_members
+from poul.engine.trees.program import TreeProgram, load_program
 from poul.protocol import wire
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout, Task
-from poul.protocol.plan import Plan
+from poul.protocol.limits import DEFAULT_LIMITS
+from poul.protocol.plan import TREES, Plan
 from poul.support.pretrained import published_digests
-from poul.trainer.settings import make_plan
+from poul.trainer.settings import TREES_MODEL, make_plan, make_tree_plan, usable
 
 
 class MapStyle(Protocol):
@@ -42,7 +46,10 @@ class Labels(NamedTuple):
     risks: PerItem = None
 
 
-def plan_for(settings: Mapping[str, Any], optimizer: object, model: object) -> Plan:
+def plan_for(settings: Mapping[str, Any], optimizer: object, model: object, records: int = 0) -> Plan:
+    if isinstance(model, str) and model == TREES_MODEL:
+        chosen = {} if optimizer == "adam" else {"optimizer": optimizer}
+        return make_tree_plan({**settings, **chosen}, records)[0]
     if isinstance(optimizer, str):
         return make_plan(settings, optimizer)
     from poul.capture.optimizers import read_optimizer
@@ -89,7 +96,9 @@ def _require_module(model: object) -> None:
     from torch import nn
 
     if not isinstance(model, nn.Module):
-        raise InputError("the model must be an instance of nn.Module, such as Net(), or 'mlp' or 'cnn'")
+        raise InputError(
+            "the model must be an instance of nn.Module, such as Net(), or 'mlp', 'cnn' or 'trees'"
+        )
 
 
 def capture_program(
@@ -101,18 +110,25 @@ def capture_program(
     loss: Any = None,
     base: Base = None,
     optimizer: Any = "",
+    settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> tuple[bytes, dict[bytes, NDArray[Any]]]:
     """The stored program and its base. `model` is a module, a built-in's name or MODULE:FACTORY."""
+    weights = None if class_weights is None else _in_class_order(class_weights, records)
+    if plan.learner == TREES:
+        if given := [name for name, value in {"loss": loss, "base": base, **options}.items() if value]:
+            raise InputError(f"{given[0]} does not apply to trees; leave it out")
+        return _tree_program(records, plan, settings or {}, weights or []), {}
     from poul.capture import capture
     from poul.capture.models import build_model
     from poul.capture.optimizers import frozen_unless_optimized
 
-    weights = None if class_weights is None else _in_class_order(class_weights, records)
-    module = build_model(model, records.layout) if isinstance(model, str) else model
+    with controlled():
+        module = build_model(model, records.layout) if isinstance(model, str) else model
     pretrained = _pretrained(base, module)
     options["loss"] = None if weights is None and _is_tasks_own(loss, records.layout) else loss
     with ExitStack() as stack:
+        stack.enter_context(controlled())
         if not isinstance(optimizer, str):
             stack.enter_context(frozen_unless_optimized(module, optimizer))
         program, pinned = capture(
@@ -121,6 +137,17 @@ def capture_program(
     if base and not any(array.min() < array.max() for array in pinned.values()):
         raise InputError("the model has no weights of the base; load them into it before Run.create")
     return wire.encode(program), pinned
+
+
+def _tree_program(records: Records, plan: Plan, settings: Mapping[str, Any], weights: list[float]) -> bytes:
+    if not all(1e-6 <= weight <= 1e6 for weight in weights):
+        raise InputError("for trees, a class weight lies between 0.000001 and 1,000,000")
+    program = TreeProgram(records.layout, make_tree_plan(settings)[1], tuple(weights))
+    stored = wire.encode(program)
+    with usable():
+        load_program(stored, plan, DEFAULT_LIMITS)
+        check_members(program, -(-records.count // plan.shards), DEFAULT_LIMITS)
+    return stored
 
 
 def _is_tasks_own(loss: object, layout: Layout) -> bool:

@@ -19,7 +19,7 @@ from poul.protocol.log.entries import Roster, Seal
 from poul.protocol.log.frames import MAGIC, origin_of, signed_frames
 from poul.protocol.log.merkle import Tree
 from poul.protocol.log.signing import SigningKey, public_key
-from poul.protocol.plan import NETWORK, Plan
+from poul.protocol.plan import NETWORK, TREES, Plan
 from poul.protocol.schedule import stage_steps
 from poul.support.keys import load_private_key
 from poul.support.wording import counted
@@ -158,6 +158,8 @@ def _empty(paths: Paths) -> None:
 
 def size_warnings(records: int, plan: Plan) -> list[str]:
     slice_size, warnings = records / (plan.shards * plan.slices), []
+    if plan.learner == TREES:
+        return []
     steps = sum(stage_steps(plan, round(slice_size * (index + 1))) for index in range(plan.slices))
     if steps < FEW_STEPS:
         warnings.append(

@@ -1,0 +1,76 @@
+"""How kernels are compiled, and two instructions that numba does not offer.
+
+numba notices a change only in the file of a cached kernel. So a kernel calls no kernel of another file.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without fast-math, LLVM neither reorders nor fuses floating-point operations.
+OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "nogil": True}
+
+
+def kernel(function: Function) -> Function:
+    """For a function that Python calls. It is compiled on first use, and kept on disk."""
+    try:
+        return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
+    except RuntimeError:
+        _warn_of_no_cache()
+        return part(function)
+
+
+def part(function: Function) -> Function:
+    """For a function that only kernels call. It is cached as part of them."""
+    return cast(Function, numba.njit(**OPTIONS)(function))
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    warnings.warn(
+        "poul's kernels cannot be cached, so each process compiles them again; "
+        "set NUMBA_CACHE_DIR to a directory that only you can write to",
+        stacklevel=1,
+    )
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Of the element `arguments[1]`, counted through the contiguous array `arguments[0]`."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+def _add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair = ir.VectorType(ir.IntType(64), 2)
+        terms = ir.Constant(pair, ir.Undefined)
+        for lane, term in enumerate(arguments[2:]):
+            terms = builder.insert_element(terms, term, ir.IntType(32)(lane))
+        place = builder.bitcast(_address(context, builder, signature, arguments), pair.as_pointer())
+        builder.store(builder.add(builder.load(place, align=8), terms), place, align=8)
+
+    return numba.void(array, numba.int64, numba.int64, numba.int64), generate
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        place = builder.bitcast(_address(context, builder, signature, arguments), byte)
+        builder.call(function, [place, word(0), word(3), word(1)])  # to read, into every cache, as data
+
+    return numba.void(array, numba.int64), generate
+
+
+# Adds two numbers to `array[index]` and `array[index + 1]`, of int64, in one vector instruction.
+add_pair: Any = intrinsic(_add_pair)
+# Asks for an element that will be read soon.
+prefetch: Any = intrinsic(_prefetch)
