@@ -10,7 +10,7 @@ from poul.capture.agreement import check_agreement, eagerly, undisturbed
 from poul.capture.builder import BATCH, GAP, Builder, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
 from poul.capture.gradients import gradient_problem
-from poul.capture.stored import Rule, Stored, require_float32_on_cpu
+from poul.capture.stored import Rule, Stored, ordinary_tensors, require_float32_on_cpu
 from poul.capture.tasks import task_loss
 from poul.capture.walk import lower
 from poul.engine.context import controlled
@@ -31,7 +31,6 @@ DIFFERENTIATED_SIZES = (4, 7)  # the second only confirms a difference
 MOST_LAYERS = 2000
 
 
-@controlled()
 def capture(
     model: nn.Module,
     layout: Layout,
@@ -57,7 +56,19 @@ def capture(
             "leave them out"
         )
     require_float32_on_cpu(model)
-    capturing = _Capture(model, layout)
+    with controlled(), ordinary_tensors(model):
+        return _program(_Capture(model, layout), layout, plan, loss, class_weights, pretrained, init or {})
+
+
+def _program(
+    capturing: "_Capture",
+    layout: Layout,
+    plan: Plan,
+    loss: Loss | None,
+    class_weights: Sequence[float] | None,
+    pretrained: bool | Collection[bytes],
+    init: Mapping[str, Rule],
+) -> tuple[Program, dict[bytes, NDArray[Any]]]:
     training, outputs = capturing.training()
     graphs = training, capturing.loss(outputs, loss, class_weights), capturing.prediction()
     problems = dict.fromkeys(node.name for graph in graphs for node in graph.nodes if node.op == GAP)
@@ -65,7 +76,7 @@ def capture(
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise InputError(f"the model uses operators that an auditor cannot replay:{listed}")
     used = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
-    tensors, base = capturing.stored.declare(used, _updated(training), pretrained, init or {})
+    tensors, base = capturing.stored.declare(used, _updated(training), pretrained, init)
     try:
         program = load_program(wire.encode(Program(layout, tensors, *graphs)), plan)
     except (Invalid, Undecidable) as error:

@@ -136,9 +136,7 @@ class _Comparison:
             )
             differing += [n for n, (p, *_) in self._holders.items() if not _equal(p, self._weights[n])]
             if differing:
-                cause = (
-                    " or ".join(suspects.found[:3]) or f"a hook on a tensor, or a use of `.data`, in {what}"
-                )
+                cause = " or ".join(suspects.found[:3]) or f"a hook on a tensor in {what}"
                 return f"{cause} changes the gradient or the update of {differing[-1]}. {REMEDY}"
         return None
 

@@ -1,9 +1,11 @@
 """The model's tensors: their names in the program, and the rule by which each starts."""
 
+import copy
 import fnmatch
 import math
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -124,6 +126,22 @@ def require_float32_on_cpu(model: nn.Module) -> None:
             raise InputError(f"{name} is on {tensor.device}; keep the model on the CPU, and pass a device")
         if tensor.dtype != torch.float32:
             raise InputError(f"the parameter {name} is {tensor.dtype}; convert the model with .float()")
+
+
+@contextmanager
+def ordinary_tensors(model: nn.Module) -> Iterator[None]:
+    """Copies stand in for tensors that were made in inference mode, which autograd cannot use."""
+    tables: list[dict[str, Any]] = [t for part in model.modules() for t in (part._parameters, part._buffers)]
+    held = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
+    held = [(table, name, x) for table, name, x in held if not nn.parameter.is_lazy(x) and x.is_inference()]
+    copies = {id(x): copy.deepcopy(x) for _, _, x in held}
+    try:
+        for table, name, tensor in held:
+            table[name] = copies[id(tensor)]
+        yield
+    finally:
+        for table, name, tensor in held:
+            table[name] = tensor
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
