@@ -26,6 +26,7 @@ Base = Mapping[bytes, NDArray[Any]]  # pretrained tensors, by digest
 NO_BASE: Base = MappingProxyType({})
 
 CHUNK_BYTES = 1 << 22
+FREE_CONSTANTS = 256  # an auditor must accept a program with more than these
 
 
 class Learner(ABC):
@@ -95,6 +96,7 @@ class Recipe(ABC):
     base_digests: frozenset[bytes] = frozenset()  # of the pretrained tensors that it builds on
     fits_each_stage = False  # step 0 of every stage reads all its members, not only that of a shard's first
     has_fast_path = False  # if so, a mismatch is confirmed on `reference()` before anyone is accused
+    kept_values: tuple[str, ...] = ()  # the tensors whose own values the program spells out
     constant_count: int = 0  # numbers that the trainer wrote into the program
 
     @classmethod

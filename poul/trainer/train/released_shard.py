@@ -69,7 +69,11 @@ class ReleasedShard:
         rows = np.concatenate([part.rows for part in slices.values()])
         needed = np.full(len(rows), asked is None)
         for index, segments in (asked or {}).items():
-            needed[needed_members(stages[index].schedule, segments, stages[index].parent is None)] = True
+            fits = (
+                stages[index].parent is None
+                or load_recipe(self._ledger.seal.program, self._ledger.plan).fits_each_stage
+            )
+            needed[needed_members(stages[index].schedule, segments, fits)] = True
         for index, part in slices.items():
             chosen, needed = needed[: len(part.positions)], needed[len(part.positions) :]
             if chosen.any():
@@ -122,7 +126,7 @@ class ReleasedShard:
         schedule, plan = stage.schedule, self._ledger.plan
         segments = {(done - 1) // plan.segment for done in wanted}
         recipe = load_recipe(self._ledger.seal.program, plan)
-        with recipe.context():
+        with recipe.context(self._device):
             learner = recipe.learner(evidence_files.read_base(self._root), self._device)
             steps = Steps(learner, schedule, rows, fits=stage.parent is None)
             for segment in sorted(segments) if plan.keep == "segments" else range(max(segments) + 1):
