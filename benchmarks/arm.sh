@@ -3,6 +3,7 @@
 #
 #     benchmarks/arm.sh [DIRECTORY]
 #
+# With ONLY=trees it leaves out the networks, and torch. Compiling the trees' kernels there takes minutes.
 # Needs Debian 12 with qemu-user-static, and no root. The ARM system (about 700 MB) is unpacked into
 # DIRECTORY, by default build/arm, and kept for the next run. PYTHON names the interpreter that has poul.
 set -eu
@@ -26,9 +27,7 @@ unpack_system() {
 
 install_wheels() {
     "$python" -m pip install --quiet --upgrade --target "$work/site" --python-version 3.11 --only-binary :all: \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --no-deps \
-        torch==2.9.1 numpy==2.2.6 typing_extensions sympy mpmath==1.3.0 cffi cryptography msgpack msgspec \
-        safetensors threadpoolctl click rich markdown-it-py mdurl pygments filelock
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --no-deps "$@"
 }
 
 arm() {
@@ -38,12 +37,18 @@ arm() {
 
 if [ ! -e "$work/ready" ]; then
     unpack_system
-    install_wheels
+    install_wheels numpy==2.2.6 numba==0.61.2 llvmlite==0.44.0 typing_extensions cffi cryptography msgpack \
+        msgspec safetensors threadpoolctl click rich markdown-it-py mdurl pygments filelock
     touch "$work/ready"
+fi
+if [ "${ONLY:-}" != trees ] && [ ! -e "$work/site/torch" ]; then
+    install_wheels torch==2.9.1 sympy mpmath==1.3.0
 fi
 [ -z "${SET_UP_ONLY:-}" ] || exit 0
 
 cd "$repository"
 rm -rf "$work/runs"
-"$python" -m tests.engine.network.elsewhere record "$work/runs"
-arm -m tests.engine.network.elsewhere verify "$work/runs"
+for learner in ${ONLY:-trees network}; do
+    "$python" -m "tests.engine.$learner.elsewhere" record "$work/runs/$learner"
+    arm -m "tests.engine.$learner.elsewhere" verify "$work/runs/$learner"
+done

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from poul.data import Records, Schema
 from poul.data.records import PerItem
-from poul.engine.context import controlled
 from poul.engine.trees.learner import check_members
 from poul.engine.trees.program import TreeProgram, load_program
 from poul.protocol import wire
@@ -123,12 +122,10 @@ def capture_program(
     from poul.capture.models import build_model
     from poul.capture.optimizers import frozen_unless_optimized
 
-    with controlled():
-        module = build_model(model, records.layout) if isinstance(model, str) else model
+    module = build_model(model, records.layout) if isinstance(model, str) else model
     pretrained = _pretrained(base, module)
     options["loss"] = None if weights is None and _is_tasks_own(loss, records.layout) else loss
     with ExitStack() as stack:
-        stack.enter_context(controlled())
         if not isinstance(optimizer, str):
             stack.enter_context(frozen_unless_optimized(module, optimizer))
         program, pinned = capture(
