@@ -31,6 +31,7 @@ class Limits:
     state_elements: int = 150_000_000
     step_elements: int = 500_000_000
     step_flops: int = 10**13
+    salt_tries: int = 10**9
     tree_rounds: int = 20_000
     tree_leaves: int = 4096
     tree_depth: int = 128
