@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from poul.engine.context import controlled
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
 
@@ -77,6 +78,7 @@ def _images(name: str, shape: Shape) -> tuple[list[nn.Module], Shape]:
 BUILT_IN: dict[str, Callable[[Shape, int], nn.Module]] = {"mlp": mlp, "cnn": cnn, "resnet": resnet}
 
 
+@controlled()
 def build_model(name: str, layout: Layout) -> nn.Module:
     """A factory is called as `factory(input_shape, outputs)`."""
     if name in BUILT_IN:

@@ -3,13 +3,29 @@
 import functools
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from poul.cli.output import existing_file
+from poul.cli.output import existing_file, existing_path
+from poul.support.urls import is_url
 
 Command = Callable[..., Any]
+
+
+class DataSource(click.ParamType[Path | str]):
+    """A path that exists, or a database's URL. A URL stays text, and no message repeats it."""
+
+    name = "path"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path | str:
+        if isinstance(value, str) and is_url(value):
+            return value
+        return Path(str(existing_path.convert(value, param, ctx)))
+
+
+data_source = DataSource()
 
 
 def _types(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -49,6 +65,11 @@ MEANING: dict[str, dict[str, Any]] = {
         "help": "Read a column as number, date, category or text; repeatable.",
     },
     "image_size": {"metavar": "HxW", "callback": _image_size, "help": "Scale every image to this size."},
+    "category_capacity": {
+        "metavar": "N",
+        "type": int,
+        "help": "How many categories a network can tell apart.",
+    },
 }
 FILE: dict[str, dict[str, Any]] = {
     "id": {"metavar": "COL", "help": "The column that names each record."},
@@ -62,10 +83,14 @@ FILE: dict[str, dict[str, Any]] = {
     },
     "no_quotes": {"is_flag": True, "help": "Quotes are ordinary characters, as in plain TSV."},
     "decimal": {"metavar": "MARK", "help": "The decimal mark, . or , where the numbers leave it open."},
-    "date_format": {"metavar": "PATTERN", "help": "How dates are written, if not year first: %d/%m/%Y."},
+    "date_format": {
+        "metavar": "PATTERN",
+        "help": "How dates are written, where they leave it open: %d/%m/%Y.",
+    },
     "na": {"metavar": "TEXT", "multiple": True, "help": "Another marker of a missing value; repeatable."},
     "columns": {"metavar": "A,B,...", "callback": _columns, "help": "Names for a table without a header."},
     "sheet": {"metavar": "NAME", "help": "The sheet of a workbook that has several."},
+    "query": {"metavar": "SQL", "help": "The rows to read, when DATA is an SQLite file or a database's URL."},
 }
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def model_and_records(
-    model_path: Path, data: Path, options: "Options", *, labelled: bool
+    model_path: Path, data: Path | str, options: "Options", *, labelled: bool
 ) -> tuple["Model", "Records"]:
     from poul.data import Schema, read_as
     from poul.engine.model import read_model
@@ -35,7 +35,7 @@ def model_and_records(
 
 @contextmanager
 def applied(
-    model_path: Path, data: Path, options: "Options", *, labelled: bool, bar: bool = True
+    model_path: Path, data: Path | str, options: "Options", *, labelled: bool, bar: bool = True
 ) -> Iterator[tuple["Records", "Predict"]]:
     """The file is checked before torch is imported, so that a mistake is answered at once."""
     model, records = model_and_records(model_path, data, options, labelled=labelled)

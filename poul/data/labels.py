@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from poul.data.tables.cells import keyword, parse_number
-from poul.data.tables.kinds import lookalikes
-from poul.data.words import listed, shown
+from poul.data.words import listed, lookalikes, shown
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Task
 from poul.protocol.schema import MAX_CLASSES, MAX_NAME

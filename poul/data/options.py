@@ -9,6 +9,7 @@ from poul.protocol.errors import InputError
 
 KINDS = ("number", "date", "category", "text")
 TASKS = ("classification", "multilabel", "regression")
+MOST_CAPACITY = 2**19
 
 # What a caller needs of a file's ids: nothing, no duplicates, or also the schema's id and owner columns.
 IdRule = Literal["any", "distinct", "required"]
@@ -39,6 +40,7 @@ class Options:
     na: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     sheet: str | None = None
+    query: str | None = None
 
     def __post_init__(self) -> None:
         for name, kind in self.types.items():
@@ -50,6 +52,8 @@ class Options:
             raise InputError("--decimal must be '.' or ','")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise InputError("--separator must be one character, such as ';'")
+        if self.category_capacity is not None and not 1 <= self.category_capacity <= MOST_CAPACITY:
+            raise InputError(f"--category-capacity must be from 1 to {MOST_CAPACITY:,}")
         if self.image_size and min(self.image_size) < 1:
             raise InputError("--image-size must be at least 1x1")
 

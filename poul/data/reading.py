@@ -1,52 +1,80 @@
-"""Choosing the reader for a path."""
+"""Choosing the reader for a source."""
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from poul.data.arrays.files import is_array_file
 from poul.data.arrays.images import read_images, read_images_as
 from poul.data.arrays.sets import read_arrays, read_arrays_as
 from poul.data.options import IdRule, Options
 from poul.data.records import Records
+from poul.data.tables.grid import is_table
 from poul.data.tables.tabular import read_table, read_table_as
 from poul.protocol.errors import InputError
 from poul.protocol.schema import Schema
+from poul.support.urls import is_url
+
+__all__ = ["Source", "is_table", "read", "read_as"]
+
+# A path, a database's URL, a pandas, Polars or Arrow table, or a list of dicts.
+Source = str | PathLike[str] | Any
 
 
-def read(path: str | PathLike[str], options: Options | None = None, *, labelled: bool = True) -> Records:
-    """A file or a folder of images, under a new schema. Without `labelled`, labels are optional.
+def _located(source: Source, options: Options) -> Any:
+    """A `Path`, a URL as text, or the table itself."""
+    if isinstance(source, str) and is_url(source):
+        return source
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        if path.is_dir() or is_array_file(path):
+            options.refuse("arrays or images", "query", "category_capacity")
+        return path
+    if not is_table(source):
+        raise InputError(
+            f"poul cannot read this {type(source).__name__}; give a path, a database's URL, "
+            "a pandas, Polars or Arrow table, or a list of one dict for each row"
+        )
+    return source
+
+
+def read(path: Source, options: Options | None = None, *, labelled: bool = True) -> Records:
+    """A table, arrays or a folder of images, under a new schema. Without `labelled`, labels are optional.
 
     Every record is checked first, so bad input raises `InputError` here and not while chunks are read.
     """
-    path, options = Path(path), options or Options()
-    if path.is_dir():
+    options = options or Options()
+    path = _located(path, options)
+    if isinstance(path, Path) and path.is_dir():
         return read_images(path, options, labelled=labelled)
-    if is_array_file(path):
+    if isinstance(path, Path) and is_array_file(path):
         return read_arrays(path, options, labelled=labelled)
     options.refuse("a table, whose labels are a column (--label)", "labels", "image_size")
     return read_table(path, options, labelled=labelled)
 
 
 def read_as(
-    path: str | PathLike[str],
+    path: Source,
     schema: Schema,
     options: Options | None = None,
     *,
     labelled: bool = True,
     ids: IdRule = "distinct",
 ) -> Records:
-    """A file under an existing schema: a row gives the bytes that it gave in `read`.
+    """A source under an existing schema: a row gives the bytes that it gave in `read`.
 
     Without `labelled`, labels are not read and the targets are zero. `ids="any"` allows empty and
     repeated ids; `ids="required"` also refuses a file without the schema's id or owner column.
     """
-    path, options = Path(path), options or Options()
-    if path.is_dir():
+    options = options or Options()
+    path = _located(path, options)
+    if isinstance(path, Path) and path.is_dir():
         return read_images_as(path, schema, options, labelled, ids)
-    arrays = is_array_file(path)
+    arrays = isinstance(path, Path) and is_array_file(path)
     if arrays == (schema.source == "table"):
         given, needed = ("arrays", "a table") if arrays else ("a table", "arrays (.npz or IDX) or images")
-        raise InputError(f"{path} holds {given}, but the model was trained on {needed}")
+        name = path if isinstance(path, Path) else "the data"
+        raise InputError(f"{name} holds {given}, but the model was trained on {needed}")
     if arrays:
         return read_arrays_as(path, schema, options, labelled, ids)
     options.refuse("a table, whose labels are a column", "labels")

@@ -27,3 +27,12 @@ def shown(text: str) -> str:
 def listed(texts: Collection[str], most: int = 8) -> str:
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(map(shown, islice(texts, most))) + rest
+
+
+def lookalikes(values: Collection[str]) -> list[str]:
+    """Two values that differ only in letter case or a final period."""
+    seen: dict[str, str] = {}
+    for value in values:
+        if (other := seen.setdefault(value.casefold().rstrip("."), value)) != value:
+            return [other, value]
+    return []

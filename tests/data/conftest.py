@@ -9,6 +9,15 @@ import pytest
 HEADER = ["person", "age", "wage", "city", "joined", "income"]
 
 
+@pytest.fixture(params=["python", "arrow"])
+def either_path(request, monkeypatch):
+    """A small table is read in Python. The second time, it is read as a large one is."""
+    if request.param == "arrow":
+        monkeypatch.setattr("poul.data.sources.base.MANY_CELLS", 0)
+        monkeypatch.setattr("poul.data.sources.base.MANY_ROWS", 0)
+        monkeypatch.setattr("poul.data.sources.delimited.STRETCH_BYTES", 500)
+
+
 @pytest.fixture
 def people():
     """A header and 30 rows of text cells."""
@@ -46,9 +55,11 @@ def save(tmp_path):
 
 @pytest.fixture
 def save_workbook(tmp_path):
-    """Writes the smallest .xlsx file that holds these sheets of text and numbers."""
+    """Writes the smallest .xlsx file that holds these sheets of text, numbers and, as bytes, XML."""
 
     def cell(value):
+        if isinstance(value, bytes):
+            return value.decode()
         if isinstance(value, str):
             return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>' if value else "<c/>"
         return f"<c><v>{value}</v></c>"

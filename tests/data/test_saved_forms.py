@@ -3,12 +3,15 @@
 import csv
 import gzip
 import unicodedata
+from datetime import date
 
 import duckdb
 import pytest
 
 from poul.data import Options, read
 from poul.protocol.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("either_path")
 
 
 def digest(path, **options):
@@ -53,6 +56,16 @@ FORMS = {
     "NA": (cells(lambda c: c or "NA"), {}),
     "question marks": (cells(lambda c: c or " ?"), {}),
     "dates with slashes": (cells(lambda c: c.replace("-", "/"), 4), {}),
+    "the day first": (cells(lambda c: "/".join(c.split("-")[::-1]), 4), {}),
+    "the month first": (cells(lambda c: f"{c[5:]}-{c[:4]}", 4), {}),
+    "the month's name": (cells(lambda c: f"{date.fromisoformat(c):%d %b %Y}", 4), {}),
+    "dollars": (cells(lambda c: f"${float(c):,.2f}", 2), {}),
+    "euros": (cells(lambda c: f"{c.replace('.', ',')}\u00a0€", 2), {"delimiter": ";"}),
+    "R's row names": (lambda rows: [rows[0], *([n, *row] for n, row in enumerate(rows[1:], 1))], {}),
+    "R's quoted row names": (
+        lambda rows: [rows[0], *([f"row {row[0]}", *row] for row in rows[1:])],
+        {"quoting": csv.QUOTE_ALL},
+    ),
     "empty rows": (lambda rows: [[], *rows[:5], [], [" "], *rows[5:], [""] * 6, []], {}),
     "a title": (lambda rows: [["Income"], ["Exported", "today"], [], *rows], {"delimiter": ";"}),
     "a title from a spreadsheet": (lambda rows: [["Staff, 2024", *[""] * 5], *rows], {}),
@@ -113,10 +126,10 @@ def test_a_workbook_needs_a_choice_between_like_sheets(people, save, save_workbo
         (list, {"delimiter": "~"}, "--separator", {"separator": "~"}),
         (cells(lambda c: c or "-"), {}, "--na=-", {"na": ("-",)}),
         (
-            cells(lambda c: "/".join(c.split("-")[::-1]), 4),
+            cells(lambda c: "/".join(c[2:].split("-")[::-1]), 4),
             {},
             "--date-format",
-            {"date_format": "%d/%m/%Y"},
+            {"date_format": "%d/%m/%y"},
         ),
         (
             lambda rows: rows[1:],

@@ -9,8 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poul.data import Options, read, read_as
-from poul.data.tables import cells, table
+from poul.data.sources.arrow import TextCells, strings
+from poul.data.sources.base import Cells
+from poul.data.tables import cells, columns, table
 from poul.protocol.errors import InputError
+from tests.data.release_1 import in_format_1
 from tests.places import SHARED
 
 PEOPLE = Options(label="income", id="person")
@@ -33,7 +36,9 @@ def test_a_record_has_frozen_bytes(save):
     assert records.schema.classes == ("a", "b")
     assert values["y"].tolist() == [1, 0]
     np.testing.assert_equal(values["numbers"], [[2.5, -1.5], [np.nan, np.nan]])
-    assert values["categories"].tolist() == [[34], [0]]
+    assert values["categories"].tolist() == [[-9216273296638221739], [0]]
+    narrow = read_as(path, in_format_1(records.schema))
+    assert fields(narrow)["categories"].tolist() == [[34], [0]]
     assert {int(at): int(values["text0"][0, at]) for at in values["text0"].nonzero()[1]} == {1206: 2, 703: 1}
 
 
@@ -70,6 +75,7 @@ def test_the_schema_lists_no_values_but_the_classes(people, save):
         (0, 5, "incme", "no column 'income'.*Did you mean 'incme'"),
     ],
 )
+@pytest.mark.usefixtures("either_path")
 def test_one_bad_cell_is_named(people, save, row, column, cell, message):
     people[row][column] = cell
     with pytest.raises(InputError, match=message):
@@ -87,15 +93,16 @@ def test_one_bad_cell_is_named(people, save, row, column, cell, message):
         ('x,y\n1,a\n2,"b\n3,a\n', "line 3: a quoted cell"),
         ("x,y\n1,a\n2,a", "only the class 'a'"),
         ("y\na\nb", "no column left"),
-        ("x,y\n$1.50,a\n$2,b", "amounts"),
-        ("x,y\n1,5%\n2,7.5%", "column 'y' seems to hold amounts"),
-        ("x,y\n3 Jan 2020,a\nFeb 4 2021,b", "--date-format"),
+        ("x,y\n$1.5.0,a\n$2.0.0,b", "amounts"),
+        ("x,y\n1,5.0.0%\n2,7.5.0%", "column 'y' seems to hold amounts"),
+        ("x,y\nJan-20,a\nFeb-21,b", "--date-format"),
         ("x,y\n-,a\n-,b\n-,a\n-,a\n1,b\n2,a", "--na=-"),
         (b"PAR1\x15 and no more", "not a readable Parquet"),
         (b"PK\x03\x04 and no more", "not a readable workbook"),
         ("x,y\n1,a\n2,b".encode("utf-16-le"), "--encoding"),
     ],
 )
+@pytest.mark.usefixtures("either_path")
 def test_an_unusable_file_is_refused(save, content, message):
     with pytest.raises(InputError, match=message):
         read(save(content), Options(label="y"))
@@ -122,6 +129,9 @@ def test_a_file_that_changes_after_its_check_is_refused(people, save):
         ("name", lambda n: f"Person {chr(65 + n)}{n}", "nearly every row has its own value", False),
         ("blank", lambda n: "", "no values", False),
         ("zip", lambda n: f"0{n % 3}134", "looks like a code", True),
+        ("ZIP Code", lambda n: str(94_110 + n % 3), "its name looks like a code", True),
+        ("postalCode", lambda n: str(8_000 + n % 3), "its name looks like a code", True),
+        ("ticket", lambda n: ["A/5 21171", "113803", "373450", "PC 17599"][n % 4], "as a category", True),
         ("CustomerID", str, "named like an id", True),
         ("weight", lambda n: f"{n % 4} kg", "holds numbers", True),
         ("state", lambda n: ["open", "open."][n % 2], "different categories", True),
@@ -223,11 +233,15 @@ def test_block_boundaries_change_nothing(people, save, monkeypatch):
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.text("0123456789.,+-eE _[]\0\n", max_size=24), st.sampled_from(".,"))
+@given(
+    st.text("0123456789.,+-eE _[]\0\n", max_size=24) | st.text("01.,+-edxinfa", max_size=5),
+    st.sampled_from(".,"),
+)
 def test_the_fast_and_the_careful_number_reader_agree(cell, decimal):
-    fast = cells.numbers([cell], decimal, cells.MISSING)
-    careful = cells.numbers([cell, "word"], decimal, cells.MISSING)
-    np.testing.assert_equal(fast[0], careful[0])
+    careful = columns.numbers(Cells([cell]), decimal, cells.MISSING)
+    for texts in ([cell], [cell, "1", "word"]):
+        fast = columns.numbers(TextCells(strings(texts)), decimal, cells.MISSING)
+        np.testing.assert_equal(fast[0], careful[0])
 
 
 @pytest.mark.skipif(not ADULT.exists(), reason="needs the Adult census file")

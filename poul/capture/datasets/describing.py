@@ -14,6 +14,7 @@ from poul.capture.calling import Caller, answer_name, named_tensors, synthetic_b
 from poul.capture.datasets.items import Key, as_array, described, field_keys, keys_of, part_of, tuple_names
 from poul.capture.datasets.reading import first_item
 from poul.data import Column, Schema
+from poul.engine.context import controlled
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Dtype, Field, Layout, Task
 from poul.protocol.schema import INPUT
@@ -102,6 +103,7 @@ def _field(name: str, item: object, key: Key, role: Any) -> Field:
     return Field(name, dtype, array.shape, role)
 
 
+@controlled()
 def _answer_shape(model: nn.Module, layout: Layout) -> tuple[int, ...]:
     call, batch = Caller(model, layout), synthetic_batch(layout, PROBED_SIZE, 0)
     try:

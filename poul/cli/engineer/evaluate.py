@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import file_options
+from poul.cli.data_options import data_source, file_options
 from poul.cli.output import emit, existing_path, json_option, warn
 from poul.cli.released import applied
 
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model", type=existing_path)
-@click.argument("data", type=existing_path)
+@click.argument("data", type=data_source)
 @file_options
 @json_option
-def command(model: Path, data: Path, options: "Options", as_json: bool) -> None:
+def command(model: Path, data: Path | str, options: "Options", as_json: bool) -> None:
     """Score a model on labelled data: accuracy, AUC and recall by class, or RMSE.
 
     MODEL is a run or its model.safetensors. Columns of DATA match by name, in any order.

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import data_options
-from poul.cli.output import emit, existing_path, json_option, warn
+from poul.cli.data_options import data_options, data_source
+from poul.cli.output import emit, json_option, warn
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -16,13 +16,14 @@ MOST_LINES = 100
 
 
 @click.command()
-@click.argument("data", type=existing_path)
+@click.argument("data", type=data_source)
 @data_options
 @json_option
-def command(data: Path, options: "Options", as_json: bool) -> None:
+def command(data: Path | str, options: "Options", as_json: bool) -> None:
     """Show how a data file is read, before you record it.
 
-    DATA is a table (CSV, TSV, .xlsx, Parquet), arrays (.npz, .npy, IDX) or a folder of images by class.
+    DATA is a table (CSV, TSV, .xlsx, Parquet, JSON Lines), a database with --query, arrays (.npz, .npy,
+    IDX) or a folder of images by class.
     """
     from poul.data import read
     from poul.data.description import describe

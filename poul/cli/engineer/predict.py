@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from poul.cli.data_options import file_options
+from poul.cli.data_options import data_source, file_options
 from poul.cli.output import emit, existing_path, json_option, new_file, printable
 from poul.cli.released import applied
 
@@ -22,11 +22,11 @@ PIPE_CLOSED = 141
 
 @click.command()
 @click.argument("model", type=existing_path)
-@click.argument("data", type=existing_path)
+@click.argument("data", type=data_source)
 @click.option("--out", type=new_file, metavar="CSV", help="Write here instead of to stdout.")
 @file_options
 @json_option
-def command(model: Path, data: Path, out: Path | None, options: "Options", as_json: bool) -> None:
+def command(model: Path, data: Path | str, out: Path | None, options: "Options", as_json: bool) -> None:
     """Give each record's id, prediction and probabilities.
 
     MODEL is a run or its model.safetensors. Columns of DATA match by name, in any order.
@@ -34,7 +34,7 @@ def command(model: Path, data: Path, out: Path | None, options: "Options", as_js
     from poul.data import predictions
 
     if out:
-        predictions.check_destination(out, [data, options.labels])
+        predictions.check_destination(out, [data if isinstance(data, Path) else None, options.labels])
     with applied(model, data, options, labelled=False, bar=bool(out)) as (records, predict):
         answers = predictions.answers(records, predict)
         if out:

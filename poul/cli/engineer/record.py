@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from poul.cli.data_options import data_options
-from poul.cli.output import directory, emit, existing_file, existing_path, json_option, warn
+from poul.cli.data_options import data_options, data_source
+from poul.cli.output import directory, emit, existing_file, json_option, warn
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.plan_options import plan_options
 from poul.cli.progress import progress_bar
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command("record")
-@click.argument("data", type=existing_path, required=False)
+@click.argument("data", type=data_source, required=False)
 @click.option("--out", type=directory, required=True, metavar="RUN", help="A new directory for the run.")
 @data_options
 @plan_options
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if it is sealed already.")
 @json_option
 def command(
-    data: Path | None,
+    data: Path | str | None,
     out: Path,
     options: "Options",
     settings: dict[str, Any],

@@ -1,21 +1,16 @@
-"""The value of a cell. Stored records depend on these rules, so schema format 1 freezes them."""
+"""The value of a cell. Stored records depend on these rules, so they never change."""
 
-import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from poul.data.words import clean, fold
 from poul.protocol.hashing import Bytes, tagged
 from poul.protocol.schema import CATEGORY_BUCKETS, TEXT_BUCKETS
-
-Numbers = NDArray[np.float64]  # NaN is a missing cell; infinity, one that cannot be read
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "?", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N"})
 LARGEST = float(np.finfo(np.float32).max)
@@ -29,7 +24,6 @@ _NUMBER = {
     )
     for decimal, grouping in (".,", ",.")
 }
-_FLOATS = msgspec.json.Decoder(list[float])
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([T ].+)?")
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: a token a character
@@ -56,52 +50,11 @@ def parse_date(cell: str, pattern: str | None) -> float | None:
     if not moment and (match := _YEAR_FIRST.fullmatch(text)):
         with suppress(ValueError):
             moment = datetime.fromisoformat(f"{match[1]}-{match[3]:0>2}-{match[4]:0>2}{match[5] or ''}")
-    if not moment:
-        return None
+    return days_since_1970(moment) if moment else None
+
+
+def days_since_1970(moment: datetime) -> float:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH).total_seconds() / 86_400
-
-
-def _each(cells: Sequence[str], missing: frozenset[str], parse: Callable[[str], float | None]) -> Numbers:
-    def value(cell: str) -> float:
-        if clean(cell) in missing:
-            return math.nan
-        return math.inf if (parsed := parse(cell)) is None else parsed
-
-    values = {cell: value(cell) for cell in set(cells)}
-    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
-
-
-def _plain_numbers(cells: Sequence[str], decimal: str) -> Numbers | None:
-    """The fast way, for cells that are numbers in JSON too: msgspec is several times faster than `float`."""
-    if decimal == ".":
-        text = ",".join(cells)
-    elif "." in (text := "\0".join(cells)):
-        return None
-    else:
-        text = text.replace(",", ".").replace("\0", ",")
-    try:
-        values = _FLOATS.decode(f"[{text}]")
-    except msgspec.DecodeError:
-        return None
-    return np.array(values, np.float64) if len(values) == len(cells) else None
-
-
-def numbers(cells: Sequence[str], decimal: str, missing: frozenset[str]) -> Numbers:
-    values = _plain_numbers(cells, decimal)
-    if values is None and not missing.isdisjoint(cells):
-        values = _plain_numbers(["0" if cell in missing else cell for cell in cells], decimal)
-        if values is not None:
-            values[np.fromiter(map(missing.__contains__, cells), bool, len(cells))] = math.nan
-    if values is None:
-        values = _each(cells, missing, lambda cell: parse_number(cell, decimal))
-    for marker in missing - MISSING:  # `--na -999` covers -999.0
-        values[values == parse_number(marker, decimal)] = math.nan
-    values[np.abs(values) > LARGEST] = math.inf
-    return values
-
-
-def dates(cells: Sequence[str], pattern: str | None, missing: frozenset[str]) -> Numbers:
-    return _each(cells, missing, lambda cell: parse_date(cell, pattern))
 
 
 def keyword(cell: str) -> str:
@@ -115,24 +68,14 @@ def _bucket(buckets: int, tag: str, *parts: str) -> int:
 
 
 def category_bucket(column: str, cell: str) -> int:
+    """Format 1 keeps only this much of the hash."""
     return 1 + _bucket(CATEGORY_BUCKETS - 1, "category", fold(column), keyword(cell).casefold())
-
-
-def categories(cells: Sequence[str], column: str, missing: frozenset[str]) -> Bytes:
-    """Bucket 0 is the missing value."""
-    buckets = {cell: 0 if clean(cell) in missing else category_bucket(column, cell) for cell in set(cells)}
-    return np.fromiter(map(buckets.__getitem__, cells), np.uint8, len(cells))
 
 
 def category_hash(column: str, cell: str) -> int:
     """A signed 64-bit number, and never 0, which is the missing value."""
     digest = tagged("category", fold(column), keyword(cell).casefold())
     return int.from_bytes(digest[:8], "little", signed=True) or 1
-
-
-def category_hashes(cells: Sequence[str], column: str, missing: frozenset[str]) -> NDArray[np.int64]:
-    hashes = {cell: 0 if clean(cell) in missing else category_hash(column, cell) for cell in set(cells)}
-    return np.fromiter(map(hashes.__getitem__, cells), np.int64, len(cells))
 
 
 def ngram_counts(cells: Sequence[str], missing: frozenset[str]) -> Bytes:

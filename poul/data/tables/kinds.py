@@ -3,18 +3,18 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import cast
 
-from poul.data.tables.cells import LARGEST, category_bucket, parse_number
-from poul.data.tables.grid import Grid
-from poul.data.tables.profile import DISTINCT_KEPT, Cell, Profile
-from poul.data.words import fold, listed, shown
+from poul.data.sources.base import Grid
+from poul.data.tables.notation import date_advice, type_option
+from poul.data.tables.profile import Cell, Profile, amount_of
+from poul.data.words import fold, listed, lookalikes, shown
 from poul.protocol.errors import InputError
-from poul.protocol.schema import CATEGORY_BUCKETS, Kind
+from poul.protocol.schema import Kind
 
 ENOUGH_TO_JUDGE = 20
-FEW_CATEGORIES = 4
+MANY_CODES, CODE_SHARE = 5, 0.1  # different codes among whole numbers, or their share of all cells
 
 _MONTH = (
     r"(?:jan(?:uary?)?|feb(?:ruary?)?|mar(?:ch)?|märz?|apr(?:il)?|ma[yi]|jun[ei]?|jul[yi]?|aug(?:ust)?"
@@ -28,11 +28,12 @@ _DATE = re.compile(
 _FIGURE = r"[-+(]?\d[\d.,' ]*\)?"
 _AMOUNT = re.compile(rf"[-(]?[A-Z]{{0,2}}[$€£¥₹] ?{_FIGURE}|{_FIGURE}[%$€£¥₹]|{_FIGURE}")
 _MEASURE = re.compile(rf"{_FIGURE}[^\W\d]{{1,8}}|[A-Z]{{3}} {_FIGURE}")
+_CODE = re.compile(r"[^\W\d_].*\d|\d.*[^\W\d_]|\d{3}-\d{3}")
+_SEVERAL_WORDS = re.compile(r"[^\W\d]\S* \S+ \S|[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{5}")
+_CODE_NAME = re.compile(
+    r"(?:^|[\W_])(?:(?:(?:zip|post|postal|pin)code|postal|zip\d)$|(?:zip|plz|fips|phone|ssn|code)(?:$|[\W_]))"
+)
 _ID_NAME = re.compile(r"(?:^|[\W_])(?:id|index|uuid|key)$|^unnamed: \d+$|^__index_level_")
-
-
-def type_option(profile: Profile, kind: str) -> str:
-    return "--type " + shlex.quote(f"{profile.name}={kind}")
 
 
 def decide_kind(profile: Profile, grid: Grid, warnings: list[str]) -> Kind | None:
@@ -60,11 +61,18 @@ def decide_kind(profile: Profile, grid: Grid, warnings: list[str]) -> Kind | Non
     if seen >= ENOUGH_TO_JUDGE and distinct > 0.8 * seen:
         warnings.append(f"Column {name} is left out: nearly every row has its own value. {choices}")
         return None
-    if distinct > CATEGORY_BUCKETS or (distinct > 2 and distinct > seen / 2):
-        many = f"over {DISTINCT_KEPT:,}" if distinct > DISTINCT_KEPT else distinct
-        warnings.append(f"Column {name} is hashed as a category, but has {many} different values. {choices}")
+    if distinct > 2 and distinct > seen / 2:
+        warnings.append(
+            f"Column {name} is hashed as a category, but has {distinct:,} different values. {choices}"
+        )
     warnings += _doubts_about_categories(profile)
     return "category"
+
+
+def is_prose(profile: Profile) -> bool:
+    """Whether most cells are of several words, and few are repeated."""
+    varied = 2 * len(profile.values) > profile.values.total()
+    return not profile.kind and varied and _share(profile.values, _SEVERAL_WORDS.search) > 0.5
 
 
 def _share(values: Counter[str], test: Callable[[str], object]) -> float:
@@ -73,20 +81,31 @@ def _share(values: Counter[str], test: Callable[[str], object]) -> float:
 
 def mostly_numbers(profile: Profile) -> bool:
     """By cells or by distinct values, since a marker such as `-` may fill most of a column."""
-    numeric = sum(any(parse_number(v, mark) is not None for mark in ".,") for v in profile.values)
-    return profile.numbers.good >= profile.numbers.bad or 2 * numeric > len(profile.values)
+    words = Counter({v: n for v, n in profile.values.items() if all(amount_of(v, m) is None for m in ".,")})
+    codes = [word for word in words if _CODE.search(word)]
+    # One slip of the keyboard does not make a column of codes.
+    slip = len(codes) == 1 and len(re.findall(r"\D", codes[0])) == 1
+    common = sum(words[code] for code in codes) > CODE_SHARE * (profile.numbers.good + profile.numbers.bad)
+    if (common and not slip) or (len(codes) >= MANY_CODES and profile.numbers.whole):
+        return False
+    return profile.numbers.good >= profile.numbers.bad or 2 * len(words) < len(profile.values)
 
 
 def _refuse_dates(profile: Profile, grid: Grid) -> None:
     if profile.dates.first_bad and _share(profile.values, _DATE.match) >= 0.5:
-        remedy = "Say how they are written, such as --date-format %d/%m/%Y"
-        raise _unread(profile, grid, profile.dates.first_bad, "dates", remedy)
+        raise _unread(
+            profile, grid, profile.dates.first_bad, "dates", date_advice(profile) or "Correct the cell"
+        )
 
 
 def refuse_amounts(profile: Profile, grid: Grid) -> None:
-    if profile.numbers.first_bad and _share(profile.values, _AMOUNT.fullmatch) >= 0.5:
-        remedy = "Save them as plain numbers, without signs such as $ or %"
-        raise _unread(profile, grid, profile.numbers.first_bad, "amounts", remedy)
+    cell = profile.numbers.first_bad
+    if (
+        cell
+        and _share(profile.values, _AMOUNT.fullmatch) >= 0.5
+        and not any(map(_CODE.search, profile.values))
+    ):
+        raise _unread(profile, grid, cell, "amounts", "Save them as plain numbers")
 
 
 def _unread(profile: Profile, grid: Grid, cell: Cell, what: str, remedy: str) -> InputError:
@@ -98,13 +117,15 @@ def _unread(profile: Profile, grid: Grid, cell: Cell, what: str, remedy: str) ->
 
 def _doubts_about_numbers(profile: Profile) -> list[str]:
     start = f"Column {shown(profile.name)} is learnt as a number, but"
-    if profile.numbers.whole and _ID_NAME.search(fold(re.sub(r"(?<=[a-z])I[Dd]$", " id", profile.name))):
+    words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", profile.name))
+    if profile.numbers.whole and _ID_NAME.search(words):
         return [
             f"{start} is named like an id. Pass --id, --owner, --drop or {type_option(profile, 'number')}."
         ]
-    if profile.leading_zero:
+    if profile.leading_zero or (profile.numbers.whole and _CODE_NAME.search(words)):
+        sign = shown(profile.leading_zero) if profile.leading_zero else "its name"
         return [
-            f"{start} {shown(profile.leading_zero)} looks like a code. "
+            f"{start} {sign} looks like a code. "
             f"Pass --id, {type_option(profile, 'category')} or {type_option(profile, 'number')}."
         ]
     return []
@@ -120,63 +141,4 @@ def _doubts_about_categories(profile: Profile) -> list[str]:
         )
     if alike := lookalikes(values):
         doubts.append(f"Column {name} holds {listed(alike)}, which count as different categories.")
-    buckets = {category_bucket(profile.name, value) for value in values}
-    if len(buckets) < len(values) <= FEW_CATEGORIES:
-        doubts.append(
-            f"Two of the {len(values)} categories of column {name} share a hash bucket, so the model cannot "
-            "tell them apart. Renaming the column changes the buckets."
-        )
     return doubts
-
-
-def lookalikes(values: Collection[str]) -> list[str]:
-    """Two values that differ only in letter case or a final period."""
-    seen: dict[str, str] = {}
-    for value in values:
-        if (other := seen.setdefault(value.casefold().rstrip("."), value)) != value:
-            return [other, value]
-    return []
-
-
-def check_cells(profile: Profile, kind: str, grid: Grid, *, can_retype: bool) -> None:
-    """Refuse the first cell that is not of the column's kind."""
-    bad = {"number": profile.numbers.first_bad, "date": profile.dates.first_bad}.get(kind)
-    if not bad:
-        return
-    remedies = ["Correct the cell", f"pass --na={shlex.quote(bad.text[:60])} if it means missing"]
-    what = f"a {kind}"
-    if kind == "date":
-        remedies.append("say how dates are written, such as --date-format %d/%m/%Y")
-    elif any(abs(parse_number(bad.text, mark) or 0) > LARGEST for mark in ".,"):
-        what = "within the range of float32"
-    elif any(parse_number(bad.text, mark) is not None for mark in ".,"):
-        what = "written with the same decimal mark as the others (--decimal)"
-    if can_retype:
-        remedies.append(f"pass {type_option(profile, 'category')}")
-    raise InputError(
-        f"{grid.place(bad.line)}: {shown(bad.text)} in column {shown(profile.name)} is not {what}. "
-        f"{', '.join(remedies[:-1])}, or {remedies[-1]}"
-    )
-
-
-def decimal_marks(profiles: dict[int, Profile], grid: Grid) -> dict[int, str]:
-    """A column whose cells leave its decimal mark open follows the other columns."""
-    settled = {mark for p in profiles.values() if len(p.by_decimal) == 1 for mark in p.by_decimal}
-    marks = {}
-    for index, profile in profiles.items():
-        cell = profile.ambiguous
-        if len(profile.by_decimal) == 1 or not cell:
-            marks[index] = next(iter(profile.by_decimal))
-        elif "," not in cell.text and not grid.separator:
-            marks[index] = "."  # a typed cell of a workbook or Parquet
-        elif len(settled) == 1:
-            marks[index] = min(settled)
-        elif "," not in cell.text and grid.separator != ";" and not settled:
-            marks[index] = "."
-        else:
-            raise InputError(
-                f"{grid.place(cell.line)}: {shown(cell.text)} in column {shown(profile.name)} may be "
-                f"{parse_number(cell.text, '.'):g} or {parse_number(cell.text, ','):g}. "
-                "Name the decimal mark with --decimal . or --decimal ,"
-            )
-    return marks

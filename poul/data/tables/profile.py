@@ -1,22 +1,25 @@
 """What a first pass learns about one column, in bounded memory. None of it reaches a record."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poul.data.options import Options
-from poul.data.tables import cells as parse
-from poul.data.tables.cells import Numbers
+from poul.data.sources.base import Cells, Numbers, Places
+from poul.data.tables import columns
+from poul.data.tables.cells import keyword, parse_number
+from poul.data.tables.spellings import ORDERS, PERCENT, order_of, parse_amount
 from poul.data.words import clean
 
-DISTINCT_KEPT = 1000
-_LEADING_ZERO = re.compile(r"\n *(0\d+) *\n")
+PROBED = 64  # cells, which spare a column the readings that are plainly wrong for it
+SAMPLED = 2**14  # cells of a column, or fewer in a wide table
+SAMPLED_IN_ALL = 2**21
+LONGEST_SAMPLE = 200
 
 
 class Cell(NamedTuple):
@@ -24,9 +27,9 @@ class Cell(NamedTuple):
     text: str
 
 
-def first(mask: NDArray[np.bool_], lines: Sequence[int], cells: Sequence[str]) -> Cell | None:
+def first(mask: NDArray[np.bool_], lines: Places, cells: Cells) -> Cell | None:
     index = int(mask.argmax())
-    return Cell(lines[index], clean(cells[index])) if mask[index] else None
+    return Cell(int(lines[index]), clean(cells[index])) if mask[index] else None
 
 
 @dataclass
@@ -38,77 +41,164 @@ class Reading:
     nonzero: int = 0
     total: float = 0.0
     whole: bool = True
+    units: dict[str, str] = field(default_factory=dict)
     first_bad: Cell | None = None
     first_missing: Cell | None = None
     first_not_chance: Cell | None = None
 
-    def add(self, values: Numbers, lines: Sequence[int], cells: Sequence[str]) -> None:
-        good = values[np.isfinite(values)]
-        if len(good) < len(values):
+    def add(self, values: Numbers, lines: Places, cells: Cells) -> None:
+        good = values
+        if not (finite := np.isfinite(values)).all():
+            good = values[finite]
             self.bad += int(np.isinf(values).sum())
             self.first_bad = self.first_bad or first(np.isinf(values), lines, cells)
             self.first_missing = self.first_missing or first(np.isnan(values), lines, cells)
         self.good += len(good)
-        self.nonzero += int(np.count_nonzero(good))
+        self.nonzero += int(np.count_nonzero(good != 0))
         self.total += float(good.sum())
         self.whole = self.whole and bool((good == np.rint(good)).all())
         self.first_not_chance = self.first_not_chance or first((values < 0) | (values > 1), lines, cells)
 
 
+class Rivals:
+    """Readings under each decimal mark, or each order of day and month. Those that fail least stay."""
+
+    def __init__(
+        self, ways: Iterable[str], parse: Callable[[Cells, str, Reading], Numbers], sign: str
+    ) -> None:
+        """The ways differ only over a cell that matches `sign`."""
+        self.readings = {way: Reading() for way in ways}
+        self.ambiguous: Cell | None = None  # has a value in two ways, but not the same one
+        self._parse, self._sign = parse, sign
+
+    @property
+    def best(self) -> Reading:
+        return next(iter(self.readings.values()))
+
+    def add(self, lines: Places, cells: Cells) -> None:
+        found = self._values(cells)
+        self.readings = {way: reading for way, reading in self.readings.items() if way in found}
+        for way, reading in self.readings.items():
+            reading.add(found[way], lines, cells)
+        fewest = min(reading.bad for reading in self.readings.values())
+        self.readings = {way: reading for way, reading in self.readings.items() if reading.bad == fewest}
+        one, *others = (found[way] for way in self.readings)
+        for other in others:
+            if not self.ambiguous and other is not one:
+                self.ambiguous = first((one != other) & np.isfinite(one) & np.isfinite(other), lines, cells)
+
+    def _values(self, cells: Cells) -> dict[str, Numbers]:
+        """Leaves out a way that fails more often in the first cells than another does in all."""
+        (way, reading), *others = self.readings.items()
+        if not others or cells.typed or not cells.matching(self._sign).any():
+            values = self._parse(cells, way, reading)
+            for _, other in others:
+                other.units = reading.units
+            return dict.fromkeys(self.readings, values)
+        head = cells.part(slice(PROBED))
+        failures = {way: _failures(self._parse(head, way, Reading())) for way in self.readings}
+        found: dict[str, Numbers] = {}
+        for way in sorted(failures, key=failures.__getitem__):
+            if failures[way] <= min(map(_failures, found.values()), default=PROBED):
+                found[way] = self._parse(cells, way, self.readings[way])
+        return found
+
+
+def _failures(values: Numbers) -> int:
+    return int(np.isinf(values).sum())
+
+
 class Profile:
     """`kind` is the declared one, if any; it spares the readings that cannot apply."""
 
-    def __init__(self, name: str, kind: str | None, options: Options, missing: frozenset[str]) -> None:
+    def __init__(
+        self, name: str, kind: str | None, options: Options, missing: frozenset[str], width: int
+    ) -> None:
         self.name, self.kind, self.missing = name, kind, missing
-        self.date_format = options.date_format
-        self.by_decimal = {decimal: Reading() for decimal in options.decimal or ".,"}
-        self.dates = Reading()
-        self.ambiguous: Cell | None = None  # a number under both decimal marks, but not the same one
+        self.date_format = pattern = options.date_format
+        self.by_decimal = Rivals(
+            options.decimal or ".,",
+            lambda cells, mark, reading: columns.numbers(cells, mark, missing, reading.units),
+            r"[.,]|[^\x00-\x7f]",
+        )
+        self.by_order = Rivals(
+            [order_of(pattern)] if pattern else ORDERS,
+            lambda cells, order, _: columns.dates(cells, pattern, order, missing),
+            r"^[^0-9]*[0-9][0-9]?[-/.]|[^\x00-\x7f]",
+        )
+        self.typed_fractions = False
         self.leading_zero: str | None = None
-        self.values: Counter[str] = Counter()  # of the first blocks that hold anything but numbers
+        self.percentages = 0  # other than 0%
+        self.values: Counter[str] = Counter()  # of the first cells, once the column holds more than numbers
+        self.different: set[str] = set()  # of all its cells, as far as there is room
+        self.room = max(2**10, min(SAMPLED, SAMPLED_IN_ALL // width))
 
     @property
     def numbers(self) -> Reading:
-        return next(iter(self.by_decimal.values()))
+        return self.by_decimal.best
 
-    def add(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+    @property
+    def dates(self) -> Reading:
+        return self.by_order.best
+
+    def add(self, lines: Places, cells: Cells) -> None:
         starting = not self.numbers.good
         if self.kind in (None, "number"):
-            self._add_numbers(lines, cells)
-        undeclared = self.kind is None
-        if self.kind == "date" or (undeclared and self.dates.bad <= self.dates.good):
-            self.dates.add(parse.dates(cells, self.date_format, self.missing), lines, cells)
-        wordy = self.kind in ("category", "text") or self.numbers.bad
-        if wordy and len(self.values) < DISTINCT_KEPT:
-            for cell, count in Counter(cells).items():
-                if clean(cell) not in self.missing:
-                    self.values[parse.keyword(cell[:200])] += count
-        if undeclared and (starting or self.numbers.whole) and not self.leading_zero:
-            match = _LEADING_ZERO.search("\n".join(["", *cells, ""]))
-            self.leading_zero = match[1] if match else None
+            self._add_numbers(lines, cells, starting)
+        if self.kind == "date":
+            self.by_order.add(lines, cells)
+        elif self.kind is None:
+            self._try_dates(lines, cells)
+        if self.kind in ("category", "text", "date") or self.numbers.bad:
+            self._sample(cells)
+        if self.kind is None and (starting or self.numbers.whole) and not (self.leading_zero or cells.typed):
+            found = first(cells.matching("^ *0[0-9]+ *$"), lines, cells)
+            self.leading_zero = found.text if found else None
 
-    def _add_numbers(self, lines: Sequence[int], cells: Sequence[str]) -> None:
-        values = [parse.numbers(cells, next(iter(self.by_decimal)), self.missing)]
-        if len(self.by_decimal) == 2:
-            text = "".join(cells)
-            marked = "." in text or "," in text or not text.isascii()
-            values.append(parse.numbers(cells, ",", self.missing) if marked else values[0])
-            differs = (values[0] != values[1]) & np.isfinite(values[0]) & np.isfinite(values[1])
-            self.ambiguous = self.ambiguous or first(differs, lines, cells)
-        for reading, parsed in zip(self.by_decimal.values(), values, strict=True):
-            reading.add(parsed, lines, cells)
-        fewest = min(reading.bad for reading in self.by_decimal.values())
-        self.by_decimal = {
-            mark: reading for mark, reading in self.by_decimal.items() if reading.bad == fewest
-        }
+    def _add_numbers(self, lines: Places, cells: Cells, starting: bool) -> None:
+        self.by_decimal.add(lines, cells)
+        if cells.typed and (not self.numbers.whole or (starting and "." in cells[0])):
+            self.typed_fractions = True
+        if PERCENT in self.numbers.units:
+            self.percentages += int(cells.matching("[1-9].*[%\uff05]").sum())
+
+    def _try_dates(self, lines: Places, cells: Cells) -> None:
+        """In growing pieces, and only while most cells are dates."""
+        plausible = self.date_format or self.numbers.bad  # without a pattern, no number is a date
+        start, size = 0, len(lines) if self.dates.good else PROBED if plausible else 1
+        while start < len(lines) and self.dates.bad <= self.dates.good:
+            piece = slice(start, start + size)
+            self.by_order.add(lines[piece], cells.part(piece))
+            start, size = start + size, 4 * size
+
+    def _sample(self, cells: Cells) -> None:
+        if len(self.different) > self.room and self.values.total() >= self.room:
+            return
+        texts, codes = cells.distinct
+        if len(self.different) <= self.room:
+            self.different.update(text[:LONGEST_SAMPLE] for text in texts)
+        if (wanted := self.room - self.values.total()) > 0:
+            codes = codes[cells.each(lambda text: clean(text) not in self.missing, bool)][:wanted]
+            for text, count in zip(texts, np.bincount(codes).tolist(), strict=False):
+                if count:
+                    self.values[keyword(text[:LONGEST_SAMPLE])] += count
+
+    @property
+    def categories(self) -> int:
+        """At least so many. Missing cells count as one."""
+        return len({"" if clean(t) in self.missing else keyword(t).casefold() for t in self.different})
 
     def sums_to(self, cell: str) -> bool:
         """Whether `cell` is the total of the column so far, rounding apart."""
         return any(
             reading.nonzero > 1
             and not reading.bad
-            and (value := parse.parse_number(cell, decimal)) is not None
-            and value != 0
+            and (value := amount_of(cell, decimal))
             and math.isclose(value, reading.total, rel_tol=1e-9 if reading.whole else 1e-4)
-            for decimal, reading in self.by_decimal.items()
+            for decimal, reading in self.by_decimal.readings.items()
         )
+
+
+def amount_of(cell: str, decimal: str) -> float | None:
+    amount = parse_amount(cell, decimal)
+    return amount.value if amount else parse_number(cell, decimal)

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from poul.data.ids import Duplicates
 from poul.data.options import IdRule
+from poul.data.sources.base import Block
 from poul.data.tables.cells import MISSING
 from poul.data.tables.profile import Profile
-from poul.data.tables.table import Block, Table
+from poul.data.tables.table import Table
 from poul.data.words import clean, listed, shown
 from poul.protocol.errors import InputError
 
@@ -18,6 +21,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
+_UNUSUAL = "^[^0-9]*$|[:(+]|[^ -~]"  # every name that raises a doubt is among these
 
 
 @dataclass(frozen=True)
@@ -58,19 +62,19 @@ class Survey:
         if self.roles.id is not None and self.rule != "any":
             grid = self.table.grid
             remedy = "If a person has several rows, name that column with --owner"
-            self._duplicates.refuse(self._ids, f"{grid.path.name}, {grid.unit}s", remedy)
+            self._duplicates.refuse(self._ids, f"{grid.name}, {grid.unit}s", remedy)
 
     def _ids(self) -> Iterator[tuple[int, str]]:
         assert self.roles.id is not None
         for block in self.table.blocks():
-            yield from zip(block.lines, map(clean, block.columns[self.roles.id]), strict=True)
+            yield from zip(block.lines.tolist(), map(clean, block.columns[self.roles.id]), strict=True)
 
     def _add(self, block: Block) -> None:
         self.count += len(block.lines)
         for index, profile in self.profiles.items():
             profile.add(block.lines, block.columns[index])
         for index in self._unnamed:
-            if any(map(str.strip, block.columns[index])):
+            if f"unnamed {index}" not in self._notes and any(map(str.strip, block.columns[index])):
                 self._notes[f"unnamed {index}"] = f"Column {index + 1} has no name and is left out."
         if self.roles.id is not None and self.rule != "any":
             self._duplicates.add(self._check_names(block, self.roles.id, "id"))
@@ -87,6 +91,7 @@ class Survey:
 
         if "" in names:
             raise InputError(f"{where('')} is empty. Fill it in, or delete the row if it is not a record")
+        unusual = [names[place] for place in np.flatnonzero(block.columns[index].matching(_UNUSUAL))]
         for test, doubt in (
             (MISSING.__contains__, "looks like a missing value, but is taken as a name"),
             (
@@ -95,7 +100,7 @@ class Survey:
             ),
             (_ROUNDED_ID.fullmatch, "looks rounded by a spreadsheet; export the column as text"),
         ):
-            if doubt not in self._notes and (name := next(filter(test, names), None)):
+            if doubt not in self._notes and (name := next(filter(test, unusual), None)):
                 self._notes[doubt] = f"{where(name)} {doubt}."
         return names
 
@@ -112,7 +117,8 @@ class Survey:
         needed = [index for index in (self.roles.id, *self.roles.labels) if index is not None]
         gaps = any(not cells[i] for i in needed) or (len(words) > 1 and not any(cells[i] for i in words))
         place = self.table.grid.place(last.lines[0])
-        if self.count and ((named and (sums or gaps)) or (len(sums) > 1 and (gaps or self.count >= 10))):
+        sure = (named and (sums or gaps)) or (len(sums) > 1 and (gaps or self.count >= 10))
+        if self.count and sure and not self.table.grid.only_records:
             self._notes["totals"] = f"{place} is a totals row and is left out."
             return True
         if self.count > 2 and (named or (sums and self.count >= 10)):

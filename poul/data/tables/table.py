@@ -1,30 +1,21 @@
 """A grid with its header found, read in blocks of columns."""
 
 import difflib
+import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile, islice, takewhile
 
 from poul.data.options import Options
+from poul.data.sources.base import SAMPLE_ROWS, Block, Grid, Part, Row, block_of
 from poul.data.tables.cells import parse_number
-from poul.data.tables.grid import SAMPLE_ROWS, Grid, Row
 from poul.data.words import clean, fold, listed, shown
 from poul.protocol.errors import InputError
 from poul.protocol.schema import MAX_COLUMNS, MAX_NAME
 
-BLOCK_ROWS = 1024
-BLOCK_CELLS = 2**19
+BLOCK_ROWS = 2**14
+GATHERED_ROWS, GATHERED_CELLS = 2**11, 2**19  # of a block that is put together in Python
 NO_HEADER = "If the file has no header, name its columns with --columns A,B,C"
-
-
-@dataclass(frozen=True)
-class Block:
-    lines: Sequence[int]
-    columns: Sequence[Sequence[str]]
-
-    def part(self, rows: slice) -> "Block":
-        return Block(self.lines[rows], [column[rows] for column in self.columns])
 
 
 class Table:
@@ -33,16 +24,18 @@ class Table:
     def __init__(self, grid: Grid, options: Options, wanted: Collection[str]) -> None:
         self.grid = grid
         self.warnings = list(grid.warnings)
-        sample = list(islice(grid.rows(), SAMPLE_ROWS))
-        if not sample:
+        rows = grid.rows()
+        if not (top := next(rows, None)):
             raise InputError(f"{grid.path} is empty")
+        sample = [top, *islice(rows, SAMPLE_ROWS - 1 if top[0] else 0)]
         if options.columns:
             self.names = [clean(name) for name in options.columns]
-            repeats = list(map(fold, sample[0][1])) == list(map(fold, self.names))
-            self.header_line = sample[0][0] if repeats else -1
+            given = list(map(fold, self.names))
+            self.header_line = top[0] if list(map(fold, top[1])) in (given, given[1:]) else -1
         else:
             self.header_line, cells = self._find_header(sample, {fold(name) for name in wanted})
             self.names = [" ".join(clean(cell).split()) for cell in cells]
+            self._allow_row_names([row for row in sample if row[0] > self.header_line])
         self._check_names()
         self._named_width = max(index + 1 for index, name in enumerate(self.names) if name)
         self._positions: dict[str, list[int]] = {}
@@ -78,6 +71,26 @@ class Table:
             )
         return header
 
+    def _allow_row_names(self, rows: list[Row]) -> None:
+        """R begins each row with its name, and writes no heading above those."""
+        longer = all(len(cells) == len(self.names) + 1 for _, cells in rows)
+        if not longer or not any(cells[-1].strip() for _, cells in rows):
+            return
+        names = [clean(cells[0]) for _, cells in rows]
+        counted = names == [str(number) for number in range(1, len(rows) + 1)]
+        if len(set(names)) == len(names) and (self.grid.quotes_first_cells or (counted and len(rows) > 1)):
+            self.names.insert(0, "")
+            self.warnings.append(
+                "The header is one cell short, so each row's first cell is taken as R's row name."
+            )
+            return
+        columns = shlex.quote(",".join(["row", *self.names]))
+        raise InputError(
+            f"{self.grid.place(rows[0][0])} and the rows after it have one cell more than the header. "
+            f"If the first is a row name, pass --columns {columns} and --id row or --drop row. "
+            f"Otherwise complete the header, or put quotes around cells that hold {self.grid.separator!r}"
+        )
+
     def _check_names(self) -> None:
         path, names = self.grid.path, list(filter(None, self.names))
         if not names:
@@ -109,12 +122,24 @@ class Table:
         raise InputError(f"{self.grid.path} has no column {shown(name)} ({purpose}). {advice}")
 
     def blocks(self, most_rows: int = BLOCK_ROWS) -> Iterator[Block]:
+        size = min(most_rows, BLOCK_ROWS)
+        for part in self._parts():
+            for block in [part] if isinstance(part, Block) else self._gathered(iter(part)):
+                count = len(block.lines)
+                for start in range(0, count, size):
+                    yield block if count <= size else block.part(slice(start, start + size))
+
+    def _parts(self) -> Iterable[Part]:
+        if self.grid.parts:
+            return self.grid.parts(self.header_line, len(self.names))
+        return [dropwhile(lambda row: row[0] <= self.header_line, self.grid.rows())]
+
+    def _gathered(self, rows: Iterator[Row]) -> Iterator[Block]:
         width = len(self.names)
-        size = min(most_rows, BLOCK_ROWS, BLOCK_CELLS // width)
-        rows = dropwhile(lambda row: row[0] <= self.header_line, self.grid.rows())
-        while batch := list(islice(rows, size)):
-            even = [cells if len(cells) == width else self._evened(line, cells) for line, cells in batch]
-            yield Block([line for line, _ in batch], list(zip(*even, strict=True)))
+        while batch := list(islice(rows, min(GATHERED_ROWS, GATHERED_CELLS // width))):
+            yield block_of(
+                [(n, cells if len(cells) == width else self._evened(n, cells)) for n, cells in batch]
+            )
 
     def _evened(self, line: int, cells: Sequence[str]) -> Sequence[str]:
         width = len(self.names)

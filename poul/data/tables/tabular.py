@@ -1,30 +1,29 @@
 """Tables as records: one pass to check and decide, then one for each use."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from poul.data.files import unchanged
-from poul.data.ids import NUMBERED, row_numbers
-from poul.data.labels import ClassIndex
+from poul.data.ids import NUMBERED
 from poul.data.options import IdRule, Options
 from poul.data.records import Chunk, Records, chunk_records
+from poul.data.sources.base import Block
 from poul.data.tables import cells as parse
-from poul.data.tables.grid import open_grid
-from poul.data.tables.kinds import check_cells, decide_kind, decimal_marks
+from poul.data.tables.capacity import default_capacity, overflow
+from poul.data.tables.encoder import Encoder, Notation
+from poul.data.tables.grid import is_database, open_grid
+from poul.data.tables.kinds import decide_kind, is_prose
+from poul.data.tables.notation import check_cells, date_orders, decimal_marks
 from poul.data.tables.profile import Profile
 from poul.data.tables.survey import Roles, Survey
-from poul.data.tables.table import Block, Table
-from poul.data.tables.targets import LabelProfile, check_labels, decide_target, encode_classes
-from poul.data.words import clean, fold, listed, shown
+from poul.data.tables.table import Table
+from poul.data.tables.targets import LabelProfile, check_labels, decide_target
+from poul.data.words import fold, listed, shown
 from poul.protocol.errors import InputError
 from poul.protocol.schema import (
     MAX_TEXT_COLUMNS,
-    TARGET,
     Column,
     Schema,
     build_layout,
@@ -35,10 +34,11 @@ from poul.protocol.schema import (
 Guard = Callable[[Iterator[Block]], Iterator[Block]]
 
 
-def read_table(path: Path, options: Options, *, labelled: bool) -> Records:
-    guard = unchanged(path)
+def read_table(source: Any, options: Options, *, labelled: bool) -> Records:
+    """`source` is what `open_grid` takes."""
+    guard = _guard(source)
     named = [*options.label_columns, options.id, options.owner, options.risk, *options.drop, *options.types]
-    table = _open(path, options, named)
+    table = _open(source, options, named)
     roles, dropped = _declared_roles(table, options, labelled)
     kinds = {table.require(name, "--type"): kind for name, kind in options.types.items()}
     taken = {*roles.labels, roles.id, roles.owner, roles.risk, *dropped}
@@ -53,7 +53,9 @@ def read_table(path: Path, options: Options, *, labelled: bool) -> Records:
     inputs = _decide_inputs(survey, candidates, warnings)
     task, classes = decide_target(_labels(survey), options.task, table.grid, warnings)
     columns = tuple(inputs.values())
-    layout = build_layout(table_fields(columns, options.category_capacity or 0), task, len(classes))
+    categories = sum(column.kind == "category" for column in columns)
+    capacity = options.category_capacity or default_capacity(survey.count, categories)
+    layout = build_layout(table_fields(columns, capacity), task, len(classes))
     schema = Schema(
         format=format_for(layout),
         source="table",
@@ -70,13 +72,13 @@ def read_table(path: Path, options: Options, *, labelled: bool) -> Records:
     return _records(survey, schema, inputs, options, missing, warnings, guard)
 
 
-def read_table_as(path: Path, schema: Schema, options: Options, labelled: bool, rule: IdRule) -> Records:
-    guard = unchanged(path)
+def read_table_as(source: Any, schema: Schema, options: Options, labelled: bool, rule: IdRule) -> Records:
+    guard = _guard(source)
     wanted = [*(column.name for column in schema.columns), *schema.labels, options.id or schema.id]
-    table = _open(path, options, wanted)
+    table = _open(source, options, wanted)
     inputs = {table.require(column.name, "an input of the model"): column for column in schema.columns}
     if len(inputs) < len(schema.columns):
-        raise InputError(f"{path} lacks one of two columns whose names differ only in letter case")
+        raise InputError(f"{table.grid.path} lacks one of two columns whose names differ only in letter case")
 
     def position(given: str | None, known: str | None, role: str) -> int | None:
         if given or (known and rule == "required"):
@@ -98,13 +100,17 @@ def read_table_as(path: Path, schema: Schema, options: Options, labelled: bool, 
     warnings = survey.warnings
     for role, name, found in (("id", schema.id, roles.id), ("owner", schema.owner, roles.owner)):
         if name and found is None and rule != "any":
-            warnings.append(f"{path.name} has no column {shown(name)}; name its {role}s with --{role}.")
+            warnings.append(f"{table.grid.name} has no column {shown(name)}; name its {role}s with --{role}.")
     return _records(survey, schema, inputs, options, missing, warnings, guard)
 
 
-def _open(path: Path, options: Options, names: Sequence[str | None]) -> Table:
+def _guard(source: Any) -> Guard:
+    return unchanged(source) if isinstance(source, Path) and not is_database(source) else iter
+
+
+def _open(source: Any, options: Options, names: Sequence[str | None]) -> Table:
     wanted = list(filter(None, names))
-    return Table(open_grid(path, options, wanted), options, wanted)
+    return Table(open_grid(source, options, wanted), options, wanted)
 
 
 def _declared_roles(table: Table, options: Options, labelled: bool) -> tuple[Roles, list[int]]:
@@ -135,9 +141,12 @@ def _survey(
     missing: frozenset[str],
     rule: IdRule,
 ) -> Survey:
-    profiles = {index: Profile(table.names[index], kinds.get(index), options, missing) for index in inputs}
+    width = len(table.names)
+    profiles = {
+        index: Profile(table.names[index], kinds.get(index), options, missing, width) for index in inputs
+    }
     if roles.risk is not None:
-        profiles[roles.risk] = Profile(table.names[roles.risk], "number", options, missing)
+        profiles[roles.risk] = Profile(table.names[roles.risk], "number", options, missing, width)
     tagged = task == "multilabel" and len(roles.labels) == 1
     for index in roles.labels:
         kind = kinds.get(index) if len(roles.labels) == 1 or task else None
@@ -153,11 +162,18 @@ def _labels(survey: Survey) -> list[LabelProfile]:
 
 def _decide_inputs(survey: Survey, candidates: Sequence[int], warnings: list[str]) -> dict[int, Column]:
     grid, inputs = survey.table.grid, {}
+    doubts: dict[int, list[str]] = {index: [] for index in candidates}
     for index in candidates:
         profile = survey.profiles[index]
-        if kind := decide_kind(profile, grid, warnings):
+        if kind := decide_kind(profile, grid, doubts[index]):
             check_cells(profile, kind, grid, can_retype=True)
             inputs[index] = Column(profile.name, kind)
+    worded = [index for index in candidates if index not in inputs or inputs[index].kind == "category"]
+    prose = [index for index in worded if is_prose(survey.profiles[index])]
+    if prose and inputs.keys() <= set(prose):  # beside other inputs, it may well be names or addresses
+        inputs = {index: Column(survey.profiles[index].name, "text") for index in prose}
+        doubts |= {index: [] for index in prose}
+    warnings += chain.from_iterable(doubts.values())
     if not inputs:
         raise InputError(" ".join([f"{grid.path} has no column left to learn from.", *warnings]))
     if sum(column.kind == "text" for column in inputs.values()) > MAX_TEXT_COLUMNS:
@@ -167,7 +183,7 @@ def _decide_inputs(survey: Survey, candidates: Sequence[int], warnings: list[str
 
 def _check_risks(profile: Profile, table: Table) -> str:
     """Returns the decimal mark, which the range settles: a chance has no thousands."""
-    mark, reading = min(profile.by_decimal.items(), key=lambda item: bool(item[1].first_not_chance))
+    mark, reading = min(profile.by_decimal.readings.items(), key=lambda item: bool(item[1].first_not_chance))
     if cell := reading.first_bad or reading.first_missing or reading.first_not_chance:
         raise InputError(
             f"{table.grid.place(cell.line)}: the risk {shown(cell.text)} in column {shown(profile.name)} "
@@ -187,66 +203,26 @@ def _records(
 ) -> Records:
     table, roles, count = survey.table, survey.roles, survey.count
     check_labels(_labels(survey), schema, table.grid)
-    numeric = [index for index, column in inputs.items() if column.kind == "number"]
-    numeric += roles.labels if schema.layout.task == "regression" else []
-    marks = decimal_marks({index: survey.profiles[index] for index in numeric}, table.grid)
+
+    def profiles(kind: str) -> dict[int, Profile]:
+        return {index: survey.profiles[index] for index, column in inputs.items() if column.kind == kind}
+
+    targets = {index: survey.profiles[index] for index in roles.labels if schema.layout.task == "regression"}
+    marks = decimal_marks(profiles("number") | targets, table.grid)
     if roles.risk is not None:
         marks[roles.risk] = _check_risks(survey.profiles[roles.risk], table)
-    encoder = Encoder(schema, inputs, roles, marks, options.date_format, missing, ClassIndex(schema.classes))
+    orders = date_orders(profiles("date"), table.grid, warnings)
+    if survey.rule != "any":  # records to learn from
+        warnings += overflow(list(profiles("category").values()), schema.capacity)
+    encoder = Encoder(schema, inputs, roles, Notation(missing, marks, orders, options.date_format))
 
     def chunks() -> Iterator[Chunk]:
         start = 0
         for block in guard(table.blocks(chunk_records(schema.layout))):
             if start + len(block.lines) > count:  # the totals row
                 block = block.part(slice(count - start))
-            if block.lines:
+            if len(block.lines):
                 yield encoder.chunk(block, start)
             start += len(block.lines)
 
     return Records(schema, count, chunks, warnings, numbered=roles.id is None)
-
-
-@dataclass(frozen=True)
-class Encoder:
-    schema: Schema
-    inputs: Mapping[int, Column]
-    roles: Roles
-    decimal_marks: Mapping[int, str]
-    date_format: str | None
-    missing: frozenset[str]
-    classes: ClassIndex
-
-    def chunk(self, block: Block, start: int) -> Chunk:
-        roles, count = self.roles, len(block.lines)
-        ids = row_numbers(start, count) if roles.id is None else list(map(clean, block.columns[roles.id]))
-        owners = ids if roles.owner is None else list(map(clean, block.columns[roles.owner]))
-        risks = None if roles.risk is None else self._numbers(block, roles.risk)
-        arrays = self._inputs(block)
-        if target := self.schema.target:
-            arrays[TARGET] = self._targets(block) if roles.labels else np.zeros((count, *target.shape))
-        return Chunk(self.schema.layout.join(arrays), ids, owners, risks)
-
-    def _numbers(self, block: Block, index: int) -> parse.Numbers:
-        return parse.numbers(block.columns[index], self.decimal_marks[index], self.missing)
-
-    def _inputs(self, block: Block) -> dict[str, NDArray[Any]]:
-        stacks: dict[str, list[NDArray[Any]]] = {"numbers": [], "categories": []}
-        texts: dict[str, NDArray[Any]] = {}
-        for index, column in self.inputs.items():
-            cells = block.columns[index]
-            if column.kind == "number":
-                stacks["numbers"].append(self._numbers(block, index))
-            elif column.kind == "date":
-                stacks["numbers"].append(parse.dates(cells, self.date_format, self.missing))
-            elif column.kind == "category":
-                encode = parse.category_hashes if self.schema.capacity else parse.categories
-                stacks["categories"].append(encode(cells, column.name, self.missing))
-            else:
-                texts[f"text{len(texts)}"] = parse.ngram_counts(cells, self.missing)
-        return {name: np.stack(stack, axis=1) for name, stack in stacks.items() if stack} | texts
-
-    def _targets(self, block: Block) -> NDArray[Any]:
-        task, labels = self.schema.layout.task, self.roles.labels
-        if task == "regression":
-            return np.stack([self._numbers(block, index) for index in labels], axis=1)
-        return encode_classes([block.columns[index] for index in labels], task, self.classes, self.missing)

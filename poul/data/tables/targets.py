@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from poul.data.labels import TRUTH, ClassIndex, class_names, tags, task_of_whole_numbers
 from poul.data.options import Options
+from poul.data.sources.base import Cells, Grid, Places
 from poul.data.tables import cells as parse
-from poul.data.tables.grid import Grid
-from poul.data.tables.kinds import ENOUGH_TO_JUDGE, check_cells, mostly_numbers, refuse_amounts
+from poul.data.tables.kinds import ENOUGH_TO_JUDGE, mostly_numbers, refuse_amounts
+from poul.data.tables.notation import check_cells
 from poul.data.tables.profile import Cell, Profile
 from poul.data.words import clean, shown
 from poul.protocol.errors import InputError
@@ -25,20 +26,21 @@ class LabelProfile(Profile):
     def __init__(
         self, name: str, kind: str | None, options: Options, missing: frozenset[str], *, tagged: bool
     ) -> None:
-        super().__init__(name, kind, options, missing)
+        super().__init__(name, kind, options, missing, 1)
         self.tagged = tagged
         self.counts: Counter[str] = Counter()
         self.first_lines: dict[str, int] = {}
 
-    def add(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+    def add(self, lines: Places, cells: Cells) -> None:
         super().add(lines, cells)
         if len(self.counts) > MAX_CLASSES:
             return
-        first_lines = dict(zip(reversed(cells), reversed(lines), strict=True))
-        for cell, count in Counter(cells).items():
+        texts, codes = cells.distinct
+        _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        for cell, line, count in zip(texts, lines[firsts].tolist(), counts.tolist(), strict=True):
             for name in _cell_tags(cell, self.missing) if self.tagged else [parse.keyword(cell)]:
                 self.counts[name] += count
-                self.first_lines.setdefault(name, first_lines[cell])
+                self.first_lines.setdefault(name, line)
 
 
 def _cell_tags(cell: str, missing: frozenset[str]) -> list[str]:
@@ -83,7 +85,7 @@ def _infer_task(labels: Sequence[LabelProfile], grid: Grid, warnings: list[str])
         refuse_amounts(label, grid)
         return "classification"
     check_cells(label, "number", grid, can_retype=True)
-    if not label.numbers.whole or label.ambiguous:
+    if not label.numbers.whole or label.by_decimal.ambiguous:
         return "regression"
     return task_of_whole_numbers(
         len(label.counts), label.counts.total(), f"column {shown(label.name)}", warnings
@@ -119,15 +121,16 @@ def check_labels(labels: Sequence[LabelProfile], schema: Schema, grid: Grid) -> 
 
 
 def encode_classes(
-    columns: Sequence[Sequence[str]], task: Task, index: ClassIndex, missing: frozenset[str]
+    columns: Sequence[Cells], task: Task, index: ClassIndex, missing: frozenset[str]
 ) -> NDArray[Any]:
     if len(columns) > 1:
-        truth = {cell: TRUTH[parse.keyword(cell).casefold()] for cell in set().union(*columns)}
-        return np.array([[truth[cell] for cell in column] for column in columns], np.uint8).T
+        truths = [
+            cells.each(lambda cell: TRUTH[parse.keyword(cell).casefold()], np.uint8) for cells in columns
+        ]
+        return np.stack(truths, axis=1)
     cells = columns[0]
     if task == "classification":
-        found = {cell: index.find(parse.keyword(cell), "the table") for cell in set(cells)}
-        return np.array([found[cell] for cell in cells], np.int64)
+        return cells.each(lambda cell: index.find(parse.keyword(cell), "the table"), np.int64)
     marks = np.zeros((len(cells), len(index.classes)), np.uint8)
     for row, cell in enumerate(cells):
         marks[row, [index.find(name, "the table") for name in _cell_tags(cell, missing)]] = 1

@@ -1,4 +1,4 @@
-"""Means and scales for a private plan, fitted from noisy counts and sums. docs/privacy.md gives the formulas.
+"""Means and scales for a private plan, fitted from noisy counts and sums. See docs/spec/privacy.md.
 
 No range is known, so each pass first finds how far a column's values lie from a centre, then measures them
 within that radius. The second pass starts from the first one's mean.

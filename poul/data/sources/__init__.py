@@ -1,0 +1,1 @@
+"""Where tables are: each source gives a grid of cells, and knows nothing of what they mean."""

@@ -1,0 +1,122 @@
+"""What every source hands over: numbered rows of text, or the same cells a column at a time."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Row = tuple[int, Sequence[str]]
+Numbers = NDArray[np.float64]  # NaN is a missing cell; infinity, one that cannot be read
+Places = NDArray[np.int64]
+
+SAMPLE_ROWS = 60
+MANY_CELLS = 2**13  # fewer are read sooner in Python than Arrow is imported
+MANY_ROWS = 64
+
+
+class Cells:
+    """Consecutive cells of one column, as text. The subclasses in `arrow` give the same answers faster."""
+
+    typed = False  # the source holds numbers, so no decimal mark applies
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = texts
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __getitem__(self, index: int) -> str:
+        return self._texts[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def part(self, rows: slice) -> "Cells":
+        return Cells(self._texts[rows])
+
+    def take(self, places: Places) -> "Cells":
+        return Cells([self._texts[place] for place in places])
+
+    @cached_property
+    def distinct(self) -> tuple[list[str], Places]:
+        """The different texts in order of appearance, and each cell's place among them."""
+        places: dict[str, int] = {}
+        codes = np.array([places.setdefault(text, len(places)) for text in self], np.int64)
+        return list(places), codes
+
+    def each(self, rule: Callable[[str], Any], dtype: DTypeLike) -> NDArray[Any]:
+        """The rule's value for every cell. It is asked once for each different text."""
+        texts, codes = self.distinct
+        return np.array([rule(text) for text in texts], dtype)[codes]
+
+    def matching(self, pattern: str) -> NDArray[np.bool_]:
+        """The pattern must mean the same to Python and to RE2."""
+        return self.each(re.compile(pattern).search, bool)
+
+    def plain_numbers(self, decimal: str) -> Numbers | None:
+        """What can be read without the per-cell rules, with infinity for the other cells."""
+        return None
+
+    def plain_dates(self) -> Numbers | None:
+        """The same for ISO dates, as days since 1970."""
+        return None
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: Places
+    columns: Sequence[Cells]
+
+    def part(self, rows: slice) -> "Block":
+        return Block(self.lines[rows], [column.part(rows) for column in self.columns])
+
+    def rows(self) -> Iterator[Row]:
+        return zip(self.lines.tolist(), zip(*self.columns, strict=True), strict=True)
+
+
+Part = Block | Iterable[Row]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`rows` leaves out the empty ones, and `unit` is what their numbers are called.
+
+    A source that names its own columns gives the names as row 0. `parts(header_line, width)`, if
+    there is one, gives the rows below the header once more, as blocks wherever it can.
+    """
+
+    path: Path | str  # words such as "the table" for a source that is no file
+    rows: Callable[[], Iterator[Row]]
+    parts: Callable[[int, int], Iterator[Part]] | None = None
+    unit: str = "row"
+    separator: str | None = None
+    quotes_first_cells: bool = False
+    only_records: bool = False  # a program made the table, so no row is empty or holds totals
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.name if isinstance(self.path, Path) else self.path
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+
+def filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(str.strip, row[1])))
+
+
+def block_of(rows: Sequence[Row]) -> Block:
+    """The rows have one length."""
+    lines = np.array([line for line, _ in rows], np.int64)
+    columns = list(zip(*(cells for _, cells in rows), strict=True))
+    if len(rows) * len(columns) < MANY_CELLS or len(rows) < MANY_ROWS:
+        return Block(lines, [Cells(column) for column in columns])
+    from poul.data.sources.arrow import TextCells, strings
+
+    return Block(lines, [TextCells(strings(column)) for column in columns])

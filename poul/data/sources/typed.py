@@ -1,0 +1,146 @@
+"""Parquet files and data frames. DuckDB spells each typed value, so that both give one text for it."""
+
+import glob
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from poul.data.sources.arrow import NumberCells, TextCells, strings, without_empty_rows
+from poul.data.sources.base import Block, Cells, Grid, Row
+from poul.data.sources.objects import IN_MEMORY, text_of
+from poul.protocol.errors import InputError
+
+BATCH_ROWS = 2**14
+BATCH_CELLS = 2**21
+NUMBER_TYPES = {
+    "float",
+    "double",
+    *(f"{u}{n}" for u in ("", "u") for n in ("tinyint", "smallint", "integer", "bigint")),
+}
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "temp_directory": "",  # never spill users' data to disk
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "threads": 1,
+        }
+    )
+    connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+    return connection
+
+
+_speller = cache(_connect)
+
+
+def _spell(array: pa.Array) -> pa.Array:
+    if array.type == pa.float64():  # Python spells these as DuckDB does, and sooner
+        return strings(["" if value is None else repr(value) for value in array.to_pylist()])
+    if pa.types.is_integer(array.type) or array.type in (pa.string(), pa.large_string(), pa.string_view()):
+        return array.cast(pa.large_string()).fill_null(strings([""])[0])
+    with _speller().cursor() as cursor:
+        values = cursor.from_arrow(pa.Table.from_arrays([array], ["value"]))
+        return values.select("coalesce(value::VARCHAR, '')").to_arrow_table()[0].combine_chunks()
+
+
+def _cells(array: pa.Array) -> Cells:
+    if pa.types.is_integer(array.type) or array.type in (pa.float32(), pa.float64()):
+        return NumberCells(array, lambda rows: _spell(array[rows]), typed=True)
+    return TextCells(_spell(array))
+
+
+def _blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+    start = 1
+    for batch in filter(len, batches):
+        yield Block(np.arange(start, start + len(batch)), list(map(_cells, batch.columns)))
+        start += len(batch)
+
+
+def _batch_rows(width: int) -> int:
+    return min(BATCH_ROWS, 1 + BATCH_CELLS // max(1, width))
+
+
+def _grid(path: Path | str, names: Sequence[str], blocks: Callable[[], Iterator[Block]]) -> Grid:
+    def rows() -> Iterator[Row]:
+        yield 0, names
+        for block in blocks():
+            yield from block.rows()
+
+    return Grid(path, rows, lambda *_: blocks(), only_records=isinstance(path, str))
+
+
+def open_parquet(path: Path) -> Grid:
+    def read(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
+        return connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False)
+
+    def unreadable(error: Exception) -> InputError:
+        return InputError(f"{path} is not a readable Parquet file ({str(error).splitlines()[0]})")
+
+    def blocks() -> Iterator[Block]:
+        try:
+            with _connect() as connection:
+                table = read(connection)
+                columns = [
+                    f"#{n}" + ("" if t.id in NUMBER_TYPES else "::VARCHAR")
+                    for n, t in enumerate(table.types, 1)
+                ]
+                batches = table.select(", ".join(columns)).to_arrow_reader(_batch_rows(len(columns)))
+                yield from map(without_empty_rows, _blocks(batches))
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise unreadable(error) from error
+
+    try:
+        with _connect() as connection:
+            return _grid(path, read(connection).columns, blocks)
+    except duckdb.Error as error:
+        raise unreadable(error) from error
+
+
+def open_frame(frame: Any) -> Grid:
+    """A pandas frame, or whatever else gives an Arrow stream, such as a Polars frame."""
+    pandas = sys.modules.get("pandas")
+
+    def unreadable(error: Exception) -> InputError:
+        return InputError(
+            f"the {type(frame).__name__} cannot be read as a table ({str(error).splitlines()[0]})"
+        )
+
+    def blocks() -> Iterator[Block]:
+        try:
+            yield from _blocks(iter(table.to_batches(_batch_rows(table.num_columns))))
+        except (duckdb.Error, pa.ArrowException) as error:
+            raise unreadable(error) from error
+
+    try:
+        table = _from_pandas(frame) if pandas and isinstance(frame, pandas.DataFrame) else pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise unreadable(error) from error
+    widened = [f.with_type(pa.float32()) if f.type == pa.float16() else f for f in table.schema]
+    table = table.cast(pa.schema(widened)).combine_chunks()
+    return _grid(IN_MEMORY, table.column_names, blocks)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """An index counts as a column if it has a name."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
+    return pa.Table.from_arrays([_from_series(c) for _, c in columns], [str(name) for name, _ in columns])
+
+
+def _from_series(series: Any) -> pa.Array:
+    try:
+        array = pa.array(series, from_pandas=True)
+        if not isinstance(array.type, pa.BaseExtensionType):  # a period is stored as a count, not as a date
+            return array
+    except (pa.ArrowException, TypeError, OverflowError):  # objects of several types
+        pass
+    return strings([text_of(value) for value in series])

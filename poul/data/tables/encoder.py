@@ -1,0 +1,89 @@
+"""A block of a table that has been checked, as a chunk of records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.data.ids import row_numbers
+from poul.data.labels import ClassIndex
+from poul.data.records import Chunk
+from poul.data.sources.base import Block, Numbers
+from poul.data.tables import columns
+from poul.data.tables.cells import ngram_counts
+from poul.data.tables.survey import Roles
+from poul.data.tables.targets import encode_classes
+from poul.data.words import clean
+from poul.protocol.schema import TARGET, Column, Schema
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes its cells. Marks and orders are by the column's position."""
+
+    missing: frozenset[str]
+    decimal_marks: Mapping[int, str]
+    date_orders: Mapping[int, str]
+    date_format: str | None
+
+
+class Encoder:
+    def __init__(
+        self, schema: Schema, inputs: Mapping[int, Column], roles: Roles, notation: Notation
+    ) -> None:
+        self.schema, self.inputs, self.roles, self.notation = schema, inputs, roles, notation
+        self._classes = ClassIndex(schema.classes)
+        self._categories = {
+            index: columns.category_encoder(column.name, notation.missing, wide=bool(schema.capacity))
+            for index, column in inputs.items()
+            if column.kind == "category"
+        }
+
+    def chunk(self, block: Block, start: int) -> Chunk:
+        roles, count = self.roles, len(block.lines)
+        ids = row_numbers(start, count) if roles.id is None else list(map(clean, block.columns[roles.id]))
+        owners = ids if roles.owner is None else list(map(clean, block.columns[roles.owner]))
+        risks = None if roles.risk is None else self._risks(block, roles.risk)
+        arrays = self._inputs(block)
+        if target := self.schema.target:
+            arrays[TARGET] = self._targets(block) if roles.labels else np.zeros((count, *target.shape))
+        return Chunk(self.schema.layout.join(arrays), ids, owners, risks)
+
+    def _numbers(self, block: Block, index: int) -> Numbers:
+        return columns.numbers(
+            block.columns[index], self.notation.decimal_marks[index], self.notation.missing
+        )
+
+    def _risks(self, block: Block, index: int) -> Numbers:
+        """From the text, since risks keep 64 bits and a float32 of 0.1 means 0.1."""
+        text = block.columns[index].take(np.arange(len(block.lines)))
+        mark = "." if block.columns[index].typed else self.notation.decimal_marks[index]
+        return columns.numbers(text, mark, self.notation.missing)
+
+    def _inputs(self, block: Block) -> dict[str, NDArray[Any]]:
+        stacks: dict[str, list[NDArray[Any]]] = {"numbers": [], "categories": []}
+        texts: dict[str, NDArray[Any]] = {}
+        notation = self.notation
+        for index, column in self.inputs.items():
+            cells = block.columns[index]
+            if column.kind == "number":
+                stacks["numbers"].append(self._numbers(block, index).astype(np.float32))
+            elif column.kind == "date":
+                days = columns.dates(
+                    cells, notation.date_format, notation.date_orders[index], notation.missing
+                )
+                stacks["numbers"].append(days.astype(np.float32))
+            elif column.kind == "category":
+                stacks["categories"].append(self._categories[index](cells))
+            else:
+                texts[f"text{len(texts)}"] = ngram_counts(list(cells), notation.missing)
+        return {name: np.stack(stack).T for name, stack in stacks.items() if stack} | texts
+
+    def _targets(self, block: Block) -> NDArray[Any]:
+        task, labels = self.schema.layout.task, self.roles.labels
+        if task == "regression":
+            return np.stack([self._numbers(block, index) for index in labels], axis=1)
+        cells = [block.columns[index] for index in labels]
+        return encode_classes(cells, task, self._classes, self.notation.missing)
