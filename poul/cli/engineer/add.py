@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import file_options
-from poul.cli.output import directory, existing_path, json_option
+from poul.cli.data_options import data_source, file_options
+from poul.cli.output import directory, json_option
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
 from poul.cli.run_options import compute_options, forgotten_options, forgotten_policy, key_option, report
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.command("add")
 @click.argument("path", metavar="RUN", type=directory)
-@click.argument("data", type=existing_path)
+@click.argument("data", type=data_source)
 @file_options
 @forgotten_options
 @compute_options
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @json_option
 def command(
     path: Path,
-    data: Path,
+    data: Path | str,
     options: "Options",
     readmit: bool,
     skip_forgotten: bool,

@@ -12,8 +12,10 @@ from poul.cli.progress import progress_bar
 from poul.cli.run_options import compute_options, forgotten_options, forgotten_policy, report
 
 if TYPE_CHECKING:
-    from poul.data import Options
+    from poul.data import Options, Records
     from poul.trainer.train.coordinator import Compute
+
+TRY_TREES = "Boosted trees usually learn a table better than this network: try --model trees."
 
 
 @click.command("record")
@@ -47,13 +49,13 @@ def command(
     **compute: Any,
 ) -> None:
     """Train a model on DATA, and log the proof."""
-    from poul.data import read
     from poul.run import Run
     from poul.trainer.operations.seal import require_free
     from poul.trainer.store.state import Paths
     from poul.trainer.train.coordinator import require_compute
 
     require_compute(cast("Compute", compute))
+    advice = []
     if resume and Paths(out).log.exists():
         run = Run.open(out, key=key, passphrase=ask_passphrase)
         if data or settings:
@@ -65,9 +67,11 @@ def command(
     else:
         require_free(out)
         forgotten = forgotten_policy(readmit, skip_forgotten)
+        records = _read(data, options, settings)
+        advice = [TRY_TREES] if _suits_trees(records, settings) else []
         run = Run.create(
             out,
-            data=read(data, options),
+            data=records,
             key=key,
             passphrase=ask_passphrase,
             seed=seed,
@@ -83,4 +87,20 @@ def command(
         return
     with progress_bar("Training") as progress:
         outcome = run.train(nonce=nonce, progress=progress, **compute)
-    report(as_json, outcome, after=[f"Check it with `poul verify {Paths(out).log}`."], warned=run.warnings)
+    after = [f"Check it with `poul verify {Paths(out).log}`.", *advice]
+    report(as_json, outcome, after=after, warned=run.warnings)
+
+
+def _read(data: Path | str, options: "Options", settings: dict[str, Any]) -> "Records":
+    from poul.data import read
+    from poul.data.tables.capacity import OVERFLOW
+
+    records = read(data, options)
+    if settings.get("model") == "trees":
+        records.warnings[:] = [text for text in records.warnings if not text.startswith(OVERFLOW)]
+    return records
+
+
+def _suits_trees(records: "Records", settings: dict[str, Any]) -> bool:
+    kinds = {column.kind for column in records.schema.columns}
+    return bool(kinds) and "text" not in kinds and settings.keys().isdisjoint({"model", "dp_noise"})

@@ -8,6 +8,7 @@ from poul.data.words import shown
 LEAST, USUAL = 128, 1024  # for all columns together
 LEAST_EACH, MOST_EACH = 8, 128  # for each column of a wide table
 RECORDS_EACH = 32  # that it takes to learn something about a category
+OVERFLOW = "A network learns only the commonest"  # how the warning begins, which trees have no use for
 
 
 def _power_of_two(least: int) -> int:
@@ -27,7 +28,7 @@ def overflow(profiles: Sequence[Profile], capacity: int) -> list[str]:
         return []
     largest = max(counts, key=counts.__getitem__)
     return [
-        f"The columns hold at least {total:,} categories, {counts[largest]:,} of them in {shown(largest)}, "
-        f"and a network learns only the commonest {capacity:,}. For more, record with "
+        f"{OVERFLOW} {capacity:,} categories, and there are at least {total:,}, "
+        f"{counts[largest]:,} of them in column {shown(largest)}. For more, record with "
         f"--category-capacity {_power_of_two(total)} or --model trees."
     ]
