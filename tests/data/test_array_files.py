@@ -164,6 +164,48 @@ def test_a_photo_is_turned_upright(folder):
     assert (read(folder).rows() == expected).all()
 
 
+def scans(root, images, **saving):
+    for number, pixels in enumerate(images):
+        (root / "scans" / str(number)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(root / "scans" / str(number) / "scan.tif", **saving)
+    return root / "scans"
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("order", "<>")
+def test_a_16_bit_image_keeps_every_level(tmp_path, bits, order):
+    images = np.random.default_rng(0).integers(0, 2**bits, (2, 6, 8)).astype(f"{order}u2")
+    found = read(scans(tmp_path, images))
+    assert (fields(found)["x"][:, 0] == images).all()
+    assert (
+        read_as(tmp_path / "scans", Schema.from_bytes(found.schema.to_bytes())).rows() == found.rows()
+    ).all()
+    small = fields(read(tmp_path / "scans", Options(image_size=(3, 4))))["x"]
+    assert small.mean() == pytest.approx(images.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("factor", [1, 257])
+def test_a_16_bit_image_beside_one_of_8_is_as_bright(tmp_path, factor):
+    found = read(scans(tmp_path, [PIXELS[0], PIXELS[0].astype(np.uint16) * factor]))
+    assert (fields(found)["x"][:, 0] == PIXELS[0]).all()
+    assert "one depth" in found.warnings[-1]
+
+
+def test_a_schema_of_8_bits_keeps_the_highest_8_as_release_1_did(tmp_path):
+    schema = read(scans(tmp_path, PIXELS[:2])).schema
+    found = read_as(scans(tmp_path, PIXELS[:2].astype(np.uint16) * 16), schema)
+    assert (fields(found)["x"][:, 0] == PIXELS[:2] // 16).all()
+    assert "another depth" in found.warnings[0]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (8, 3), (3, 2)])
+def test_an_uncompressed_tiff_is_turned_upright(tmp_path, dtype, orientation, turns):
+    images = np.arange(48, dtype=dtype).reshape(2, 4, 6)
+    root = scans(tmp_path, np.rot90(images, turns, (1, 2)).copy(), tiffinfo={0x0112: orientation})
+    assert (fields(read(root))["x"][:, 0] == images).all()
+
+
 def test_a_damaged_or_unsorted_image_is_named(folder):
     schema, path = read(folder).schema, folder / "1/owner2/5.PNG"
     loose = path.rename(folder / "loose.png")

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poul.data.arrays.files import Array
 from poul.data.arrays.records import assemble
-from poul.data.arrays.sets import encode_target, input_field
+from poul.data.arrays.sets import encode_target
 from poul.data.ids import normalise_id
 from poul.data.labels import class_names
 from poul.data.options import IdRule, Options
@@ -19,7 +20,7 @@ from poul.data.records import Records
 from poul.data.tables.cells import keyword
 from poul.data.words import listed
 from poul.protocol.errors import InputError
-from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Dtype, Field
 from poul.protocol.schema import FORMAT, INPUT, TARGET, Schema, build_layout
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L"}
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 BY_FOLDER = "folder"
+DEEP: Dtype = "int32"  # holds the pixels of images with more than eight bits, as they are
+SCANNED_LEVELS = 2**12  # below this, an image of 16 bits leaves most of its range unused
 
 
 class Folder:
@@ -60,13 +63,13 @@ class Folder:
         return [name.split("/")[depth] for name in self.ids]
 
     def records(self, schema: Schema, labelled: bool, rule: IdRule) -> Records:
-        shape = schema.layout.fields[0].shape
+        field = schema.layout.fields[0]
 
-        def parts(rows: int) -> Iterator[Bytes]:
+        def parts(rows: int) -> Iterator[NDArray[Any]]:
             for start in range(0, len(self.paths), rows):
-                yield np.stack([_pixels(p, shape, schema.resize) for p in self.paths[start : start + rows]])
+                yield np.stack([_pixels(p, field, schema.resize) for p in self.paths[start : start + rows]])
 
-        arrays = {INPUT: Array(str(self.root), (len(self.ids), *shape), np.dtype(np.uint8), parts)}
+        arrays = {INPUT: Array(str(self.root), (len(self.ids), *field.shape), np.dtype(field.dtype), parts)}
         if labelled:
             arrays[TARGET] = encode_target(Array.of(str(self.root), np.array(self.level(0, "class"))), schema)
         owners = self.level(1, "owner: CLASS/OWNER/IMAGE") if self.owner and rule != "any" else None
@@ -96,11 +99,12 @@ def read_images(root: Path, options: Options, *, labelled: bool) -> Records:
             f"{listed(sorted(counts))} in {root} are not classes; name the training folder itself"
         )
     classes = class_names(counts, str(root), folder.warnings) if counts else ()
+    modes = [_mode(path) for path in folder.paths]
     shape = (
-        3 if any(map(_is_coloured, folder.paths)) else 1,
+        1 if GREY_MODES.issuperset(modes) else 3,
         *(options.image_size or _size(folder.paths[0])),
     )
-    field = input_field(shape, np.dtype(np.uint8))
+    field = Field(INPUT, _depth(folder, modes), shape, encoding="channels")
     schema = Schema(
         format=FORMAT,
         source="arrays",
@@ -112,11 +116,25 @@ def read_images(root: Path, options: Options, *, labelled: bool) -> Records:
     return folder.records(schema, labelled, "distinct")
 
 
+def _depth(folder: Folder, modes: list[str]) -> Dtype:
+    """Beside images of 8 bits, deeper ones are scaled down only if they use their whole range."""
+    deep = [path for path, mode in zip(folder.paths, modes, strict=True) if mode.startswith("I")]
+    if not deep or len(deep) == len(modes):
+        return DEEP if deep else "uint8"
+    scaled = any(_brightest(path) >= SCANNED_LEVELS for path in deep)
+    folder.warnings.append(
+        f"{deep[0].name} has more than 8 bits a pixel, but other images have 8, so "
+        + ("only its highest 8 are kept" if scaled else "all pixels keep their values")
+        + ". Save the images at one depth."
+    )
+    return "uint8" if scaled else DEEP
+
+
 def read_images_as(root: Path, schema: Schema, options: Options, labelled: bool, rule: IdRule) -> Records:
     field = schema.layout.fields[0]
     if (
         schema.source != "arrays"
-        or field.dtype != "uint8"
+        or field.dtype not in ("uint8", DEEP)
         or len(field.shape) != 3
         or field.shape[0] not in (1, 3)
     ):
@@ -124,7 +142,15 @@ def read_images_as(root: Path, schema: Schema, options: Options, labelled: bool,
     if labelled and schema.layout.task != "classification":
         raise InputError(f"a folder gives each image one class, but the model's task is {schema.layout.task}")
     owner = options.owner or (schema.owner if schema.owner == BY_FOLDER else None)
-    return Folder(root, options, owner).records(schema, labelled, rule)
+    folder = Folder(root, options, owner)
+    if _mode(folder.paths[0]).startswith("I") != (field.dtype == DEEP):
+        bits = (
+            "more than 8 bits a pixel" if field.dtype == DEEP else "8 bits a pixel, and keeps the highest 8"
+        )
+        folder.warnings.append(
+            f"{folder.paths[0].name} has another depth than the model, which takes {bits}."
+        )
+    return folder.records(schema, labelled, rule)
 
 
 @contextmanager
@@ -132,15 +158,21 @@ def _opened(path: Path) -> Iterator["Image"]:
     from PIL import Image
 
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
+        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as image:
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not a readable image ({error}); replace or remove it") from error
 
 
-def _is_coloured(path: Path) -> bool:
+def _mode(path: Path) -> str:
     with _opened(path) as image:
-        return image.mode not in GREY_MODES
+        return image.mode
+
+
+def _brightest(path: Path) -> int:
+    with _opened(path) as image:
+        return int(np.asarray(image).max())
 
 
 def _size(path: Path) -> tuple[int, int]:
@@ -151,20 +183,19 @@ def _size(path: Path) -> tuple[int, int]:
     return upright.height, upright.width
 
 
-def _pixels(path: Path, shape: tuple[int, ...], resize: bool) -> Bytes:
-    """Upright, on white where transparent, eight bits a channel."""
+def _pixels(path: Path, field: Field, resize: bool) -> NDArray[Any]:
+    """Upright, on white where transparent and at the field's depth."""
     from PIL import Image, ImageOps
 
-    channels, height, width = shape
+    channels, height, width = field.shape
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F":
             raise ValueError("its pixels are floating-point, which only .npz keeps")
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image).clip(0, 65_535) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
+        if image.mode.startswith("I") and field.dtype == DEEP:
+            image = Image.fromarray(np.asarray(image).astype(np.int32))
+        else:
+            image = _in_eight_bits(image).convert("L" if channels == 1 else "RGB")
     if image.size != (width, height):
         if not resize:
             raise InputError(
@@ -172,4 +203,15 @@ def _pixels(path: Path, shape: tuple[int, ...], resize: bool) -> Bytes:
                 "Scale it, or record with --image-size HEIGHTxWIDTH to scale every image"
             )
         image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return np.moveaxis(np.asarray(image).reshape(height, width, channels), 2, 0)
+    pixels = np.asarray(image, field.dtype).reshape(height, width, -1)
+    return np.broadcast_to(np.moveaxis(pixels, 2, 0), field.shape)
+
+
+def _in_eight_bits(image: "Image") -> "Image":
+    from PIL import Image
+
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65_535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
