@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from poul.hooks.loop.departure import Departure
     from poul.hooks.loop.stage import Stage
     from poul.run import Run
-    from poul.serving.released import ReleasedModel, load
+    from poul.serving.loading import load
+    from poul.serving.released import ReleasedModel
     from poul.trainer.augment import RandomCrop, RandomFlip
     from poul.trainer.operations.export import Exported
     from poul.trainer.operations.status import Status
@@ -41,7 +42,7 @@ _HOMES = {
     "Run": "run",
     "Stage": "hooks.loop.stage",
     "Status": "trainer.operations.status",
-    "load": "serving.released",
+    "load": "serving.loading",
 }
 
 

@@ -8,9 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from numpy.typing import NDArray
+
 from poul.data.metrics import THRESHOLD, Predict
 from poul.data.records import Records
 from poul.protocol.errors import InputError
+from poul.protocol.schema import Schema
 from poul.support.documents import check_target
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -27,15 +30,19 @@ class Answer(NamedTuple):
 
 def answers(records: Records, predict: Predict) -> Iterator[Answer]:
     """In the file's order."""
-    task, names = records.layout.task, records.schema.output_names
     for chunk in records.chunks():
-        outputs = predict(chunk.rows).reshape(len(chunk.rows), -1)
-        if len(names) != outputs.shape[1]:
-            names = tuple(map(str, range(outputs.shape[1])))
-        shortest = outputs.astype("float32").astype(str).tolist()  # float32's own digits, no more
-        for id_, texts in zip(chunk.ids, shortest, strict=True):
-            values = dict(zip(names, map(float, texts), strict=True))
-            yield Answer(id_, _choose(task, values), values)
+        for id_, answer in zip(chunk.ids, answers_to(records.schema, predict(chunk.rows)), strict=True):
+            yield answer._replace(id=id_)
+
+
+def answers_to(schema: Schema, outputs: NDArray[Any]) -> Iterator[Answer]:
+    """Without ids."""
+    outputs, names = outputs.reshape(len(outputs), -1), schema.output_names
+    if len(names) != outputs.shape[1]:
+        names = tuple(map(str, range(outputs.shape[1])))
+    for texts in outputs.astype("float32").astype(str).tolist():  # float32's own digits, no more
+        values = dict(zip(names, map(float, texts), strict=True))
+        yield Answer("", _choose(schema.layout.task, values), values)
 
 
 def _choose(task: str, values: dict[str, float]) -> str | list[str] | None:
@@ -47,10 +54,14 @@ def _choose(task: str, values: dict[str, float]) -> str | list[str] | None:
 
 
 def as_json(answer: Answer) -> dict[str, Any]:
+    return {"id": answer.id, **as_dict(answer)}
+
+
+def as_dict(answer: Answer) -> dict[str, Any]:
     values = {name: value if math.isfinite(value) else None for name, value in answer.values.items()}
     if answer.chosen is not None:
-        return {"id": answer.id, "prediction": answer.chosen, "probabilities": values}
-    return {"id": answer.id, "prediction": values if len(values) > 1 else next(iter(values.values()))}
+        return {"prediction": answer.chosen, "probabilities": values}
+    return {"prediction": values if len(values) > 1 else next(iter(values.values()))}
 
 
 def _header(answer: Answer) -> list[str]:

@@ -1,17 +1,17 @@
-"""`poul.load`: a release as a torch module."""
+"""A released network as a torch module."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
-from pathlib import Path
+from typing import Any
 
 import msgspec
 from torch import Tensor, nn
 
-from poul.data import Schema
-from poul.engine.model import Model, read_model
+from poul.engine.model import Model
 from poul.engine.network.recipe import as_network
 from poul.protocol.errors import InputError
 from poul.serving.modules import ProgramModule, as_input, bind
+from poul.serving.rows import RowPredictor
+from poul.serving.stacked import StackedEnsemble
 
 
 class ReleasedModel(nn.Module):
@@ -21,15 +21,25 @@ class ReleasedModel(nn.Module):
         """Use `poul.load`."""
         super().__init__()
         recipe = as_network(model.recipe, "a torch module")
-        self._ensemble = recipe.predictor(model.shards, model.sizes, model.base, device)
+        self._ensemble = StackedEnsemble(
+            recipe.program, recipe.plan, model.shards, model.sizes, base=model.base, device=device
+        )
+        self._rows = RowPredictor(model, self._ensemble.predict)
         self._layout = msgspec.structs.replace(recipe.layout, joined=False)  # fields as they are stored
         self.shards: tuple[int, ...] = tuple(self._ensemble.networks)  # those that have records
-        self.classes: tuple[str, ...] = Schema.from_bytes(model.schema).output_names
+        self.classes: tuple[str, ...] = self._rows.schema.output_names
         self.eval()
 
     def forward(self, *values: Tensor, **named: Tensor) -> Tensor:
         """Takes a batch of each input field, in order or by name. Targets among them are passed over."""
         return self._ensemble(**self._inputs(values, named))
+
+    def predict(self, rows: Any) -> Any:
+        """For a dict of cells, a dict with its `prediction` and any `probabilities`.
+
+        For a list of dicts, or a pandas, Polars or Arrow table, a list of those.
+        """
+        return self._rows(rows)
 
     def shard(self, number: int) -> nn.Module:
         """One shard. It gives the model's own output, and its `state_dict()` loads into the model's class."""
@@ -47,8 +57,3 @@ class ReleasedModel(nn.Module):
         bound = bind(self._layout, values, named)
         inputs = (field for field in self._layout.fields if field.role == "input")
         return {f.name: as_input(f.name, bound[f.name], f.dtype, f.shape) for f in inputs}
-
-
-def load(path: str | PathLike[str], *, device: str = "cpu") -> ReleasedModel:
-    """Read a run's model.safetensors, or that of a run's directory. No code is loaded."""
-    return ReleasedModel(read_model(Path(path)), device)

@@ -1,0 +1,47 @@
+"""`poul.load`. Only a network brings torch with it."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from poul.engine.model import Model, read_model
+from poul.protocol.hashing import Bytes
+from poul.protocol.plan import NETWORK
+from poul.serving.rows import RowPredictor
+
+if TYPE_CHECKING:
+    from poul.serving.released import ReleasedModel
+
+
+class ReleasedPredictor:
+    """A release whose learner is no network, such as trees."""
+
+    def __init__(self, model: Model, device: str) -> None:
+        """Use `poul.load`."""
+        self._recipe, self._predictor = model.recipe, model.predictor(device)
+        self._rows = RowPredictor(model, self._outputs)
+        self.shards: tuple[int, ...] = tuple(sorted(model.shards))  # those that have records
+        self.classes: tuple[str, ...] = self._rows.schema.output_names
+
+    def predict(self, rows: Any) -> Any:
+        """For a dict of cells, a dict with its `prediction` and any `probabilities`.
+
+        For a list of dicts, or a pandas, Polars or Arrow table, a list of those.
+        """
+        return self._rows(rows)
+
+    def _outputs(self, rows: Bytes) -> NDArray[Any]:
+        with self._recipe.context():
+            return self._predictor.predict(rows)
+
+
+def load(path: str | PathLike[str], *, device: str = "cpu") -> "ReleasedModel | ReleasedPredictor":
+    """Read a run's model.safetensors, or that of a run's directory. No code is loaded."""
+    model = read_model(Path(path))
+    if model.recipe.plan.learner != NETWORK:
+        return ReleasedPredictor(model, device)
+    from poul.serving.released import ReleasedModel
+
+    return ReleasedModel(model, device)
