@@ -48,7 +48,8 @@ def _mask(array: pa.Array) -> NDArray[np.bool_]:
 def _floats(array: pa.Array) -> Numbers:
     """Null becomes NaN. A NaN of the array's own becomes infinity, since text spells it in many ways."""
     values = _to_numpy(array, np.float64)
-    values = np.where(np.isfinite(values), values, np.inf) if not np.isfinite(values).all() else values.copy()
+    finite = np.isfinite(values)
+    values = values.copy() if finite.all() else np.where(finite, values, np.inf)
     if array.null_count:
         values[_mask(array.is_null())] = np.nan
     return values
@@ -82,6 +83,9 @@ class TextCells(Cells):
     def distinct(self) -> tuple[list[str], Places]:
         encoded = self.text.dictionary_encode()
         return encoded.dictionary.to_pylist(), _to_numpy(encoded.indices, np.int64)
+
+    def names(self) -> list[str]:
+        return list(self) if self.matching("^[!-~]*$").all() else super().names()
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         return _mask(pc.match_substring_regex(self.text, pattern))

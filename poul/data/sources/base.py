@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from poul.data.words import clean
+
 Row = tuple[int, Sequence[str]]
 Numbers = NDArray[np.float64]  # NaN is a missing cell; infinity, one that cannot be read
 Places = NDArray[np.int64]
@@ -53,6 +55,10 @@ class Cells:
         """The rule's value for every cell. It is asked once for each different text."""
         texts, codes = self.distinct
         return np.array([rule(text) for text in texts], dtype)[codes]
+
+    def names(self) -> list[str]:
+        """Each cell as an id or an owner."""
+        return list(map(clean, self))
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         """The pattern must mean the same to Python and to RE2."""

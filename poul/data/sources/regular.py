@@ -79,6 +79,5 @@ class Parser:
 def _has_fractions(text: pa.Array) -> bool:
     if not TextCells(text[:FIRST_CELLS]).matching(CLEAR_FRACTION).any():
         return False
-    return bool(
-        TextCells(text).matching(f"^ *[-+.0-9eE]* *$|^({'|'.join(map(re.escape, COMMON_GAPS))})$").all()
-    )
+    gaps = "|".join(map(re.escape, COMMON_GAPS))
+    return bool(TextCells(text).matching(f"^(?:[-+.0-9eE]+|{gaps})$").all())

@@ -15,7 +15,6 @@ from poul.data.tables import columns
 from poul.data.tables.cells import ngram_counts
 from poul.data.tables.survey import Roles
 from poul.data.tables.targets import encode_classes
-from poul.data.words import clean
 from poul.protocol.schema import TARGET, Column, Schema
 
 
@@ -43,8 +42,8 @@ class Encoder:
 
     def chunk(self, block: Block, start: int) -> Chunk:
         roles, count = self.roles, len(block.lines)
-        ids = row_numbers(start, count) if roles.id is None else list(map(clean, block.columns[roles.id]))
-        owners = ids if roles.owner is None else list(map(clean, block.columns[roles.owner]))
+        ids = row_numbers(start, count) if roles.id is None else block.columns[roles.id].names()
+        owners = ids if roles.owner is None else block.columns[roles.owner].names()
         risks = None if roles.risk is None else self._risks(block, roles.risk)
         arrays = self._inputs(block)
         if target := self.schema.target:

@@ -151,7 +151,8 @@ class Profile:
             self._try_dates(lines, cells)
         if self.kind in ("category", "text", "date") or self.numbers.bad:
             self._sample(cells)
-        if self.kind is None and (starting or self.numbers.whole) and not (self.leading_zero or cells.typed):
+        numeric = self.kind is None and self.numbers.good and not cells.typed
+        if numeric and (starting or self.numbers.whole) and not self.leading_zero:
             found = first(cells.matching("^ *0[0-9]+ *$"), lines, cells)
             self.leading_zero = found.text if found else None
 

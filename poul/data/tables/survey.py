@@ -82,7 +82,7 @@ class Survey:
             self._check_names(block, self.roles.owner, "owner")
 
     def _check_names(self, block: Block, index: int, role: str) -> list[str]:
-        names = list(map(clean, block.columns[index]))
+        names = block.columns[index].names()
 
         def where(name: str) -> str:
             place = self.table.grid.place(block.lines[names.index(name)])

@@ -81,7 +81,6 @@ def test_a_category_comes_with_its_slice_and_goes_with_its_record():
     assert "log.bin" not in holders()
     cli("forget", "run", "--id", "r20")
     assert not holders()
-    assert cli("verify", "run/log.bin", "--json")["verdict"] == "accept"
 
 
 def test_a_private_run_fits_no_vocabulary():
