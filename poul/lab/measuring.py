@@ -11,8 +11,8 @@ import numpy as np
 
 from poul.data import Chunk, Records
 from poul.data.metrics import evaluate
-from poul.engine.context import controlled
 from poul.engine.model import read_model
+from poul.planning.estimates import training_rounds
 from poul.planning.planner import Measured, Planner, Setting, Table, cheapest
 from poul.protocol.errors import InputError
 from poul.run import Run
@@ -55,6 +55,9 @@ def measure(planner: Planner, table: Table, test: Records, compute: Compute, pro
             run = Run.create(Path(directory, "run"), data=records, seed=SEED, **settings)
             trained = served = run.train(**compute)
             score = score_of(run.path, test)[table.metric]
+            if steps is not None and planner.trees:  # rounds differ in size, so a sample of them misleads
+                share = steps / training_rounds(planner.plan(shards, slices))
+                return Measured(score, trained.train_seconds, share * trained.train_seconds)
             if steps is not None:
                 served = run.forget(owners=requesters, receipts=Path(directory, "receipts"), **compute)
         timed = served if served.steps else trained
@@ -78,7 +81,7 @@ def measure(planner: Planner, table: Table, test: Records, compute: Compute, pro
 
 def score_of(run: Path, test: Records) -> dict[str, float | None]:
     model = read_model(run)
-    with controlled():
+    with model.recipe.context():
         ensemble = model.predictor()
         return evaluate(test, ensemble.predict)
 

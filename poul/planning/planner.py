@@ -10,21 +10,24 @@ import numpy as np
 
 from poul.data import Records
 from poul.engine.network.program.program import load_program
+from poul.engine.trees.recipe import TreeRecipe
 from poul.planning import estimates
 from poul.planning.estimates import Cost, Footprint
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, dump_tensors
-from poul.protocol.plan import Plan
+from poul.protocol.limits import DEFAULT_LIMITS
+from poul.protocol.plan import TREES, Plan
 from poul.support.wording import counted
 from poul.trainer.operations import risk
-from poul.trainer.operations.proposal import capture_program
+from poul.trainer.operations.proposal import capture_program, plan_for
 from poul.trainer.operations.seal import FEW_RECORDS, size_warnings
-from poul.trainer.settings import FILE_ONLY, make_plan
+from poul.trainer.settings import FILE_ONLY
 
 SHARDS = (1, 2, 5, 10, 20, 50)
 MORE_SHARDS = (100, 200, 500, 1000)  # for data that can fill them
 SLICES = (1, 2, 5, 10, 20, 50)
 SHARD_RECORDS, CLASS_RECORDS = 1000, 100  # with fewer in a shard, only a measurement can recommend it
+TREE_SHARD_RECORDS, TREE_SLICES = 50_000, (1, 2, 5)  # docs/studies/trees.md measures what less costs
 NEARLY = 1.05
 MOST_SETTINGS = 1000
 PLACED_OWNERS = 200_000  # uniform placements are averaged until about that many owners were placed
@@ -62,6 +65,7 @@ class Table:
     metric: str
     whole: Measured | None = None  # one model, retrained after every batch of requests
     fractions: dict[int, Measured] = field(default_factory=dict)  # S -> one model on 1/S of the data
+    trees: bool = False  # if so, a step stands for a round over all the records
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class Planner:
 
     def __init__(self, records: Records, requests: int, settings: Mapping[str, Any]) -> None:
         self.records, self.requests, self.settings = records, requests, dict(settings)
-        self.plan(1, 1)
+        self._own = {name: value for name, value in self.settings.items() if name not in FILE_ONLY}
+        self.trees = self.plan(1, 1).learner == TREES
         self.names, self.owners = estimates.census(records)
         if not 0 < requests < len(self.names):
             raise InputError(
@@ -84,8 +89,8 @@ class Planner:
             )
 
     def plan(self, shards: int, slices: int) -> Plan:
-        own = {name: value for name, value in self.settings.items() if name not in FILE_ONLY}
-        return make_plan(own | {"shards": shards, "slices": slices}, self.settings.get("optimizer", "adam"))
+        optimizer, model = self.settings.get("optimizer", "adam"), self.settings.get("model", "mlp")
+        return plan_for(self._own | {"shards": shards, "slices": slices}, optimizer, model)
 
     def table(self, shards: Sequence[int] = (), slices: Sequence[int] = ()) -> Table:
         """Without `shards` or `slices`, a range that suits the data."""
@@ -93,7 +98,9 @@ class Planner:
         full = self._uniform_cost(self.plan(1, 1), footprint).expected_steps
         metric = "rmse" if self.records.layout.task == "regression" else "accuracy"
         settings = [self._setting(plan, footprint, full) for plan in plans]
-        return Table(self.records.count, len(self.names), self.requests, full, settings, metric)
+        return Table(
+            self.records.count, len(self.names), self.requests, full, settings, metric, trees=self.trees
+        )
 
     def _grid(self, shards: Sequence[int], slices: Sequence[int]) -> list[tuple[int, int]]:
         count = self.records.count
@@ -106,17 +113,21 @@ class Planner:
             )
         usual = [s for s in SHARDS if s == 1 or s <= min(len(self.names), count // FEW_RECORDS)]
         usual += [s for s in MORE_SHARDS if s <= min(len(self.names), count // SHARD_RECORDS)]
+        cuts = [r for r in TREE_SLICES if r <= self.plan(1, 1).epochs] if self.trees else SLICES
         return [
             (s, r)
             for s in sorted(set(shards)) or usual
-            for r in sorted(set(slices)) or [r for r in SLICES if r == 1 or s * r * FEW_RECORDS <= count]
+            for r in sorted(set(slices)) or [r for r in cuts if r == 1 or s * r * FEW_RECORDS <= count]
         ]
 
     def _footprint(self) -> Footprint:
+        plan, model = self.plan(1, 1), self.settings.get("model", "mlp")
+        class_weights = self.settings.get("class_weights")
+        program, base = capture_program(model, self.records, plan, class_weights, settings=self._own)
+        if self.trees:
+            return estimates.tree_footprint(TreeRecipe.load(program, plan, DEFAULT_LIMITS))
         from poul.engine.network.learner import NetworkLearner
 
-        plan, model = self.plan(1, 1), self.settings.get("model", "mlp")
-        program, base = capture_program(model, self.records, plan, self.settings.get("class_weights"))
         state = NetworkLearner(load_program(program, plan), plan, base=base).state()
         weights = sum(array.nbytes for name, array in state.items() if not name.startswith(OPTIMIZER_PREFIX))
         base_bytes = sum(array.nbytes for array in base.values())
@@ -139,21 +150,28 @@ class Planner:
         placement = None if self.owners.chances is None else risk.place(self.owners, plan)
         if placement:
             cost = estimates.cost(plan, self.owners, placement.places, self.requests, footprint)
-        layout, count = self.records.layout, self.records.count
-        enough = max(SHARD_RECORDS, CLASS_RECORDS * layout.outputs * (layout.task == "classification"))
-        thin = count < enough * plan.shards or bool(size_warnings(count, plan))
+        count = self.records.count
         return Setting(
             shards=plan.shards,
             slices=plan.slices,
             shard_records=count / plan.shards,
             train_steps=cost.train_steps,
             expected_steps=cost.expected_steps,
-            saving=full_steps / max(cost.expected_steps, 1),
+            saving=full_steps / max(cost.expected_steps, 1 / count if self.trees else 1),
             storage_bytes=cost.storage_bytes,
-            thin=thin and (plan.shards > 1 or count < FEW_RECORDS * plan.slices),
+            thin=self._is_thin(plan),
             capacity=placement.load if placement else None,
             uniform_steps=uniform.expected_steps if placement else None,
         )
+
+    def _is_thin(self, plan: Plan) -> bool:
+        layout, count = self.records.layout, self.records.count
+        if self.trees:  # the first trees learn from one slice alone
+            parts = plan.shards * plan.slices
+            return parts > 1 and count < TREE_SHARD_RECORDS * parts
+        enough = max(SHARD_RECORDS, CLASS_RECORDS * layout.outputs * (layout.task == "classification"))
+        thin = count < enough * plan.shards or bool(size_warnings(count, plan))
+        return thin and (plan.shards > 1 or count < FEW_RECORDS * plan.slices)
 
     def requesters(self, rng: np.random.Generator) -> list[str]:
         drawn = rng.choice(len(self.names), self.requests, p=estimates.shares(self.owners))
@@ -181,9 +199,8 @@ def recommend(table: Table, *, max_bytes: float = math.inf, max_loss: float = 0.
         )
         kind, unknown = f"that lose at most {lost} against one model", ""
     if not sound:
-        return Recommendation(
-            None, f"There are no settings {kind}; try fewer shards or more epochs.{unknown}"
-        )
+        remedy = "fewer shards and slices" if table.trees else "fewer shards or more epochs"
+        return Recommendation(None, f"There are no settings {kind}; try {remedy}.{unknown}")
     best = cheapest(sound)
     reason = (
         f"Of the settings {kind}, it needs the least storage within {NEARLY - 1:.0%} of the fewest steps."

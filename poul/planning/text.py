@@ -25,7 +25,11 @@ def lines(table: Table, advice: Recommendation) -> Iterator[str]:
         note = "recommended" if setting is advice.setting else "thin" * (setting.thin and not table.whole)
         yield f"{row}  {'#' * round(BAR * setting.expected_steps / top):<{BAR}} {note}".rstrip()
     yield ""
-    yield "Steps: expected, to serve the requests." + " Uniform: the same, without placing by risk." * by_risk
+    unit = ", counted as rounds over all the records" * table.trees
+    yield (
+        f"Steps: expected, to serve the requests{unit}."
+        + " Uniform: the same, without placing by risk." * by_risk
+    )
     if table.whole:
         baselines = {"one model, retrained": table.whole}
         baselines |= {f"one model on 1/{shards}": measured for shards, measured in table.fractions.items()}
@@ -45,14 +49,15 @@ def lines(table: Table, advice: Recommendation) -> Iterator[str]:
 
 
 def _cells(table: Table, setting: Setting) -> list[str]:
+    steps = ",.1f" if table.trees else ",.0f"
     cells = [
         str(setting.shards),
         str(setting.slices),
-        f"{setting.expected_steps:,.0f}",
+        format(setting.expected_steps, steps),
         f"{setting.saving:.1f}x",
     ]
     if setting.capacity is not None:
-        cells += [f"{setting.uniform_steps:,.0f}", f"{setting.capacity:,.3g}"]
+        cells += [format(setting.uniform_steps, steps), f"{setting.capacity:,.3g}"]
     return [
         *cells,
         _size(setting.storage_bytes),

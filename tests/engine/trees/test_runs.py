@@ -1,0 +1,177 @@
+"""Trees through the commands and `Run`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import poul
+import verifier
+from poul.data import Options, Schema, from_arrays, read
+from poul.engine.model import read_model
+from poul.planning.planner import Planner
+from poul.protocol.errors import InputError
+from poul.trainer.settings import make_tree_plan
+from tests.engine.trees.support import SMALL, arrays_of, layout_of
+from tests.runs import cli, files_of
+
+COLUMNS = ["--label", "y", "--id", "id"]
+# The commands, in a process in which importing the packages named first fails.
+WITHOUT = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+from poul.cli import main
+for command in sys.argv[2:]:
+    try:
+        main(command.split())
+    except SystemExit as end:
+        assert not end.code, command
+"""
+
+
+def write_table(name="table.csv", first=0, count=200, more=""):
+    arrays = arrays_of(count, first)
+    rows = zip(arrays["numbers"][:, 0], arrays["categories"][:, 0], arrays["y"], strict=True)
+    lines = [
+        f"p{first + i},{x:.2f},town{town},{'yes' if y else 'no'}\n" for i, (x, town, y) in enumerate(rows)
+    ]
+    Path(name).write_text("id,x,town,y\n" + "".join(lines) + more)
+    return name
+
+
+def create(path="run", **settings):
+    data = read(write_table(), Options(label="y", id="id"))
+    return poul.Run.create(path, data=data, model="trees", seed=1, **settings)
+
+
+def test_a_life_of_trees_needs_no_torch_and_the_reference_no_numba():
+    write_table(), write_table("more.csv", 1000, 50)
+    life = [
+        "record table.csv --label y --id id --model trees --num-iterations 6 --shards 2 --slices 2 --out run",
+        "forget run --id p7",
+        "add run more.csv",
+        "status run",
+        "verify run/log.bin",
+        "evaluate run more.csv",
+        "predict run more.csv --out answers.csv",
+        "plan table.csv --label y --id id --model trees",
+        "export run --out audit.zip",
+    ]
+    for barred, commands in {"torch": life, "torch numba": ["verify audit.zip --reference"]}.items():
+        done = subprocess.run(
+            [sys.executable, "-c", WITHOUT, barred, *commands], capture_output=True, text=True
+        )
+        assert done.returncode == 0 and "accept" in done.stdout, done.stdout + done.stderr
+        assert "kernels" not in done.stderr
+    assert len(Path("answers.csv").read_text().splitlines()) == 51
+
+
+def test_a_forgotten_number_and_category_are_in_no_file():
+    """The neighbour's number is the next float32, so the threshold between the two is the number itself."""
+    number = np.float32(1234.567)
+    more = f"ann,{number:.9g},Nowhere,no\nbob,{np.nextafter(number, np.float32(2000)):.9g},town1,yes\n"
+    more += "".join(f"twin{i},0.5,town1,yes\n" for i in range(30))
+    data = read(write_table(more=more), Options(label="y", id="id"))
+    category = data.layout.split(data.rows())["categories"][200, 0]
+    settings = SMALL | {
+        "num_iterations": 30,
+        "min_data_in_leaf": 1,
+        "max_cat_to_onehot": 50,
+        "feature_fraction": 0.5,
+    }
+    run = poul.Run.create("run", data=data, model="trees", seed=1, segment=5, **settings | {"num_leaves": 60})
+    run.train()
+
+    def holders():
+        return [
+            [name for name, held in files_of(run.path).items() if trace.tobytes() in held]
+            for trace in (number, category)
+        ]
+
+    assert all("model.safetensors" in names and len(names) > 2 for names in holders())
+    run.forget(ids=["ann"])
+    assert holders() == [[], []] and verifier.verify(run.path).verdict == "accept"
+
+
+def test_workers_and_the_order_of_requests_do_not_change_a_bit():
+    digests = set()
+    for workers, requests in ((1, [["p3", "p9"]]), (2, [["p9"], ["p3"]])):
+        run = create(f"run{workers}", **SMALL, shards=2, slices=2, bagging_fraction=0.8)
+        run.train(workers=workers)
+        digests.add([run.forget(ids=ids).model_digest for ids in requests][-1])
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize("keep", ["segments", "stages"])
+def test_a_challenge_of_a_middle_segment_is_answered(keep):
+    run = create(**SMALL, segment=1, slices=2, keep=keep)
+    run.train()
+    cli("challenge", run.path / "log.bin", "--sample", 1, "--out", "challenge.json")
+    run.export("answer.zip", challenge="challenge.json")
+    assert verifier.verify("answer.zip", challenge="challenge.json").verdict == "accept"
+
+
+def test_settings_arrive_from_flags_a_file_and_other_names():
+    Path("trees.toml").write_text('model = "trees"\nn_estimators = 3\nreg_lambda = 2\ncat_l2 = 1\n')
+    flags = ["--num-leaves", 4, "--class-weight", "yes=3", "--config", "trees.toml"]
+    assert "Warning" not in cli("record", write_table(), *COLUMNS, *flags, "--out", "run").stderr
+    model = read_model(Path("run"))
+    boosting = model.recipe.program.boosting
+    assert (boosting.num_leaves, boosting.lambda_l2, boosting.cat_l2) == (4, 2, 1)
+    assert model.recipe.program.class_weights == (1, 3) and len(model.shards[0]["splits"]) == 3
+
+
+@pytest.mark.parametrize(("records", "shards"), [(10, 1), (32_561, 1), (499_999, 1), (10**6, 4)])
+def test_the_default_shards_follow_the_size(records, shards):
+    plan = make_tree_plan({"num_leaves": np.int64(5)}, records)[0]
+    assert (plan.shards, plan.slices) == (shards, 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epochs": 3}, "they have num_iterations"),
+        ({"optimizer": "sgd"}, "optimizer does not apply"),
+        ({"dp_noise": 1.0}, "no private training"),
+        ({"arithmetic": "native"}, "no native arithmetic"),
+        ({"base": True}, "base does not apply"),
+        ({"num_leafs": 3}, "did you mean 'num_leaves'"),
+        ({"num_leaves": 1}, "num_leaves"),
+        ({"num_leaves": 5000}, "above the limit"),
+        ({"num_iterations": 0}, "num_iterations"),
+        ({"num_iterations": 2, "slices": 3}, "more than the 2 rounds"),
+        ({"reg_alpha": 1, "lambda_l1": 2}, "twice"),
+        ({"class_weights": {"yes": 1e9}}, "class weight"),
+    ],
+)
+def test_a_setting_that_trees_cannot_use_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        create(**settings)
+    assert not Path("run").exists()
+
+
+def test_a_trees_setting_is_refused_for_a_network():
+    refusal = cli("record", write_table(), *COLUMNS, "--learning-rate", 0.1, "--out", "run", code=2)
+    assert "a network has lr" in refusal.stderr
+
+
+def test_the_planner_counts_a_round_by_its_records_and_knows_the_storage():
+    data = from_arrays(arrays_of(2000), Schema.for_arrays(layout_of()))
+    settings = {"model": "trees", "num_iterations": 60, "num_leaves": 20}
+    whole, sliced, sharded, _ = Planner(data, 1, settings).table([1, 4], [1, 2]).settings
+    assert [s.expected_steps for s in (whole, sliced, sharded)] == pytest.approx([60, 37.5, 15], rel=0.02)
+    assert [s.thin for s in (whole, sliced, sharded)] == [False, True, True]
+    run = poul.Run.create("run", data=data, **settings)
+    assert run.train().steps == whole.train_steps
+    assert whole.storage_bytes == pytest.approx(sum(map(len, files_of(run.path).values())), rel=0.2)
+
+
+def test_plan_measures_trees():
+    flags = ["--model", "trees", "--num-iterations", 10, "--shards", "1,2", "--slices", 1]
+    table = cli("plan", write_table(), *COLUMNS, *flags, "--measure", write_table("test.csv", 500), "--json")
+    whole, halves = (setting["measured"] for setting in table["settings"])
+    assert whole["score"] > 0.7 and halves["retrain_seconds"] == pytest.approx(
+        halves["train_seconds"] / 2, rel=0.1
+    )
