@@ -22,7 +22,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "shards": {
         "type": int,
         "help": "Models that are trained apart and vote.",
-        "show_default": "5; trees 1 for each 100,000 records",
+        "show_default": "5; trees 1 for each 250,000 records",
     },
     "capacity": {
         "type": float,

@@ -121,7 +121,7 @@ TREE_ALIASES = {
     "subsample": "bagging_fraction",
     "subsample_freq": "bagging_freq",
 }
-TREE_SHARD_RECORDS = 100_000  # a shard of this size retrains in about a second
+TREE_SHARD_RECORDS = 250_000  # such a shard retrains in seconds, and smaller ones cost accuracy
 TREE_CHECKPOINTS = 4  # in a stage; each holds all the trees so far
 # What a user of the other learner may have meant.
 COUNTERPARTS = {"epochs": "num_iterations", "lr": "learning_rate", "weight_decay": "lambda_l2"}

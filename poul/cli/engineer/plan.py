@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import data_options
+from poul.cli.data_options import data_options, data_source
 from poul.cli.output import emit, existing_file, existing_path, json_option, new_file, warn
 from poul.cli.plan_options import plan_options
 from poul.cli.progress import progress_bar
@@ -49,7 +49,7 @@ def _interrupted_by_kill() -> Iterator[None]:
 
 
 @click.command("plan")
-@click.argument("data", type=existing_path)
+@click.argument("data", type=data_source)
 @click.option(
     "--requests", type=click.IntRange(min=1), default=1, metavar="K", help="Requests served at a time."
 )
@@ -71,7 +71,7 @@ def _interrupted_by_kill() -> Iterator[None]:
 @click.option("--device", default="cpu", help="cpu, cuda or cuda:N.")
 @json_option
 def command(
-    data: Path,
+    data: Path | str,
     requests: int,
     shards: list[int],
     slices: list[int],
@@ -97,7 +97,9 @@ def command(
         raise click.UsageError("DATA has its labels in a file, so name those of TEST with --test-labels")
     records, test = read(data, options), None
     if measure:
-        test_options = dataclasses.replace(options, labels=test_labels, risk=None, id=None, owner=None)
+        test_options = dataclasses.replace(
+            options, labels=test_labels, risk=None, id=None, owner=None, query=None
+        )
         test = read_as(measure, records.schema, test_options, ids="any")
     warnings = [*records.warnings, *(test.warnings if test else [])]
     warn(warnings)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from poul.data import Records, Schema
+from poul.data import Options, Records, Schema, read, read_as
 from poul.data.records import PerItem
+from poul.data.tables.grid import is_table
 from poul.engine.trees.learner import check_members
 from poul.engine.trees.program import TreeProgram, load_program
 from poul.protocol import wire
@@ -29,7 +30,13 @@ class MapStyle(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-Data = Records | MapStyle
+class Frame(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+Data = Records | MapStyle | Frame
 ClassWeights = Mapping[str, float] | Sequence[float]
 # Published safetensors files; True for the module's present weights, and False for none of them.
 Base = str | PathLike[str] | Sequence[str | PathLike[str]] | bool | None
@@ -43,6 +50,12 @@ class Labels(NamedTuple):
     ids: PerItem = None
     owners: PerItem = None
     risks: PerItem = None
+
+    def as_columns(self) -> dict[str, Any]:
+        """As the options of a table's reader."""
+        if not all(isinstance(name, str | None) for name in self):
+            raise InputError("for a table, ids, owners and risks are the names of columns")
+        return {"id": self.ids, "owner": self.owners, "risk": self.risks}
 
 
 def plan_for(settings: Mapping[str, Any], optimizer: object, model: object, records: int = 0) -> Plan:
@@ -64,6 +77,11 @@ def first_records(
     if isinstance(data, Records):
         _refuse_beside_records(**labels._asdict(), targets=targets, task=task)
         return data
+    if is_table(data) and not isinstance(data, Sequence):  # a list of dicts is a data set of tensors
+        if not targets or isinstance(targets, int):
+            raise InputError("name the table's label column with targets=")
+        label = targets if isinstance(targets, str) else tuple(targets)
+        return read(data, Options(label=label, task=task, **labels.as_columns()))
     from poul.capture.datasets.describing import describe
     from poul.capture.datasets.reading import read_dataset
 
@@ -77,12 +95,15 @@ def further_records(data: Data, labels: Labels, schema: Schema) -> Records:
     if isinstance(data, Records):
         _refuse_beside_records(**labels._asdict())
         return data
+    if schema.source == "table":
+        if not is_table(data):
+            raise InputError(
+                "this run was recorded from a table; add a pandas, Polars or Arrow table, "
+                "or poul.data.read_as(path, run.schema)"
+            )
+        return read_as(data, schema, Options(**labels.as_columns()), ids="required")
     from poul.capture.datasets.reading import read_dataset
 
-    if schema.source == "table":
-        raise InputError(
-            "this run was recorded from a table; add records with poul.data.read_as(path, run.schema)"
-        )
     return read_dataset(data, schema, *labels)
 
 
