@@ -32,6 +32,7 @@ install_wheels() {
 
 arm() {
     OMP_NUM_THREADS=1 PYTHONPATH="$work/site:$repository" PYTHONPYCACHEPREFIX="$work/bytecode" \
+        NUMBA_CACHE_DIR="$work/kernels" \
         "$qemu" -cpu neoverse-n1 -L "$work/root" "$work/root/usr/bin/python3.11" "$@"
 }
 

@@ -20,7 +20,7 @@ Rank = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]
 class Bins(NamedTuple):
     """In every column, bin 0 holds what has no bin of its own: missing numbers, or rare categories."""
 
-    codes: NDArray[Any]  # by column and member
+    codes: NDArray[np.uint16]  # by column and member
     edges: list[Singles]  # of each column of numbers; `edges[c][b - 1]` is the largest value of bin b
     categories: list[Integers]  # of each column of categories; `categories[c][b - 1]` is that of bin b
 
@@ -30,23 +30,21 @@ class Bins(NamedTuple):
 
 
 def fit_bins(program: TreeProgram, rows: Bytes, rank: Rank) -> Bins:
-    edges, categories, codes = [], [], []
+    edges: list[Singles] = []
+    categories: list[Integers] = []
+    codes = np.empty((program.numbers + program.categories, len(rows)), np.uint16)
     for stored in (column for block in blocks(program.layout, rows, "numbers") for column in block.T):
         numbers = as_numbers(stored)
         present = ~np.isnan(numbers)
         edges.append(fit_edges(numbers[present], program.boosting))
-        codes.append(_narrow((rank(edges[-1], numbers) + 1) * present, len(edges[-1])))
+        codes[len(edges) - 1] = (rank(edges[-1], numbers) + 1) * present
     for stored in (column for block in blocks(program.layout, rows, "categories") for column in block.T):
         values = stored.astype(np.int64)
         categories.append(kept := fit_categories(values, program.boosting))
         place = rank(kept, values)
         has_bin = (place < len(kept)) & (np.append(kept, 0)[place] == values)
-        codes.append(_narrow((place + 1) * has_bin, len(kept)))
-    return Bins(np.stack(codes), edges, categories)
-
-
-def _narrow(codes: NDArray[Any], largest: int) -> NDArray[Any]:
-    return codes.astype(np.min_scalar_type(largest))
+        codes[len(edges) + len(categories) - 1] = (place + 1) * has_bin
+    return Bins(codes, edges, categories)
 
 
 def fit_edges(numbers: Singles, boosting: Boosting) -> Singles:
