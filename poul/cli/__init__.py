@@ -17,7 +17,8 @@ from poul.protocol.errors import PoulError
 COMMANDS = {
     name: package
     for package, names in {
-        "engineer": "inspect plan record forget add status restore rotate export keygen predict evaluate",
+        "engineer": "inspect plan record forget add status restore rotate export keygen predict evaluate "
+        "convert",
         "auditor": "verify show head challenge certificate receipt selftest",
         "research": "demo spoof study probe",
     }.items()

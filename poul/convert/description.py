@@ -1,0 +1,55 @@
+"""A converted file's last line: its release, and what the encoder needs to know."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from poul.engine.model import Model
+from poul.protocol.errors import Unsupported, need
+from poul.protocol.schema import Schema
+
+MOST_BYTES = 2**31 - 1  # of a converted file: protobuf's limit, and that of LightGBM's lengths
+ENDING_BYTES = 256
+_ENDING = re.compile(rb',"model":"([0-9a-f]{64})","conversion":"([a-z]+/[0-9]+)"\}\s*\Z')
+
+
+class Description:
+    def __init__(self, model: Model, conversion: str) -> None:
+        self.schema, self.layout = Schema.from_bytes(model.schema), model.recipe.layout
+        need(self.schema.stores_like(self.layout), "the model's schema does not fit its program")
+        self.inputs = [field for field in self.layout.fields if field.role == "input"]
+        self._release = {"origin": model.manifest.origin, "model": model.commitment().hex()}
+        self._conversion = conversion
+
+    def line(self, **more: object) -> str:
+        """ASCII, with a line feed on each side."""
+        schema = self.schema
+        described = {
+            "task": self.layout.task,
+            "outputs": schema.output_names,
+            "inputs": [[field.name, field.dtype, field.shape, field.encoding] for field in self.inputs],
+            "columns": [[column.name, column.kind] for column in schema.columns if schema.source == "table"],
+            "na": schema.na,
+        }
+        whole = described | more | self._release | {"conversion": self._conversion}
+        return f"\n{json.dumps(whole, separators=(',', ':'))}\n"
+
+
+class Claim(NamedTuple):
+    """What a file says of itself. Nothing is checked."""
+
+    commitment: bytes
+    conversion: str
+
+
+def read_claim(path: Path) -> Claim | None:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - ENDING_BYTES))
+        match = _ENDING.search(file.read(ENDING_BYTES))
+    return Claim(bytes.fromhex(match[1].decode()), match[2].decode()) if match else None
+
+
+def check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise Unsupported("the converted file would take over 2 GB, which its format cannot hold")

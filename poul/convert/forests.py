@@ -1,0 +1,73 @@
+"""Released trees as one list, in the form that ONNX and LightGBM share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from poul.engine.model import Model
+from poul.engine.trees.columns import Doubles
+from poul.engine.trees.forest import Forest
+from poul.engine.trees.recipe import TreeRecipe
+from poul.protocol.layout import FLOAT32_MAX
+
+OTHER = 0  # the code of every category that no split names
+
+
+class Tree(NamedTuple):
+    """A child is a split's number, or the complement (~) of a leaf's. Split 0 is the root."""
+
+    stored: Forest
+    left: list[int]
+    right: list[int]
+    thresholds: list[float]
+    codes: list[list[int]]  # by split, of the categories that go left
+    values: Doubles  # by leaf: the shard's share of what it adds to the score
+
+
+class Forests:
+    """A joint score is the plain sum of the trees' values, and tree t adds to score t % scores."""
+
+    def __init__(self, model: Model, recipe: TreeRecipe) -> None:
+        self.program = program = recipe.program
+        self._shards = {shard: recipe.read(model.shards[shard]) for shard in sorted(model.shards)}
+        self._weights = vote_weights(model)
+        forest = Forest.joined([forest for _, forest in self._shards.values()])
+        named: list[set[int]] = [set() for _ in range(program.categories)]
+        columns = np.repeat(forest.column, forest.set_size) - program.numbers
+        for column, category in zip(columns.tolist(), forest.categories.tolist(), strict=True):
+            named[column].add(category)
+        self.categories = [sorted(own) for own in named]  # by column; they have the codes 1, 2, ...
+        self._codes = [{category: code for code, category in enumerate(own, 1)} for own in self.categories]
+
+    def trees(self) -> Iterator[Tree]:
+        """A shard's first round also carries its start."""
+        for shard, (start, forest) in self._shards.items():
+            bare = [Forest.of(splits=[0], value=[0], members=[0])] * len(start)
+            for index, tree in enumerate(forest.trees() if len(forest.splits) else bare):
+                values = tree.value.astype(np.float64) + (float(start[index]) if index < len(start) else 0.0)
+                yield self._tree(tree, values * self._weights[shard] / sum(self._weights.values()))
+
+    def _tree(self, tree: Forest, values: Doubles) -> Tree:
+        codes = [
+            [self._codes[column - self.program.numbers][category] for category in own.tolist()]
+            for column, own in zip(tree.column.tolist(), tree.sets(), strict=True)
+        ]
+        # poul reads an infinity as the largest number, so it goes left of that threshold.
+        thresholds = [np.inf if edge == FLOAT32_MAX else edge for edge in tree.threshold.tolist()]
+        return Tree(tree, *_children(tree.divided.tolist()), thresholds, codes, values)
+
+
+def vote_weights(model: Model) -> dict[int, int]:
+    return {shard: size if model.plan.vote_weights == "size" else 1 for shard, size in model.sizes.items()}
+
+
+def _children(divided: list[int]) -> tuple[list[int], list[int]]:
+    left, right = [~leaf for leaf in divided], [~(split + 1) for split in range(len(divided))]
+    parents: dict[int, tuple[list[int], int]] = {}
+    for split, leaf in enumerate(divided):
+        if leaf in parents:
+            side, parent = parents[leaf]
+            side[parent] = split
+        parents[leaf], parents[split + 1] = (left, split), (right, split)
+    return left, right

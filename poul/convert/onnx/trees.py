@@ -1,0 +1,78 @@
+"""Trees as one `TreeEnsembleRegressor`, which adds the scores up in float64."""
+
+import math
+from collections import defaultdict
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from poul.convert.forests import OTHER, Forests, Tree
+from poul.convert.onnx.graph import Graph
+from poul.convert.onnx.messages import ML, Attribute
+from poul.engine.trees.program import kind_of
+
+NODE = ("modes", "featureids", "values_as_tensor", "missing_value_tracks_true", "truenodeids", "falsenodeids")
+LEAF = ("LEAF", 0, 0.0, 0, 0, 0)
+
+
+def trees_answer(graph: Graph, forests: Forests) -> str:
+    program = forests.program
+    scores = graph(f"{ML}:TreeEnsembleRegressor", _columns(graph, forests), **_attributes(forests))
+    if program.loss == "squared":
+        return scores
+    if program.loss == "softmax":
+        return graph("Softmax", scores, axis=-1)
+    chances = graph("Sigmoid", scores)
+    if program.is_binary:
+        return graph("Concat", graph("Sub", graph.real(1), chances), chances, axis=1)
+    return chances
+
+
+def _columns(graph: Graph, forests: Forests) -> str:
+    """The numbers, and then each category's code."""
+    numbers, cells = [], []
+    for field in graph.inputs:
+        width = math.prod(field.shape)
+        if kind_of(field) == "numbers":
+            numbers.append(graph.cast(graph.rows(field.name, width), "float32"))
+        else:
+            block = graph.cast(graph.rows(field.name, width), "int64")
+            cells += [graph("Gather", block, graph.whole([column]), axis=1) for column in range(width)]
+    codes = [
+        graph.lookup(column, {category: code for code, category in enumerate(own, 1)}, OTHER)
+        for column, own in zip(cells, forests.categories, strict=True)
+    ]
+    return graph("Concat", *(graph.cast(part, "float64") for part in (*numbers, *codes)), axis=1)
+
+
+def _attributes(forests: Forests) -> dict[str, Attribute]:
+    lists: dict[str, list[Any]] = defaultdict(list)
+    for index, tree in enumerate(forests.trees()):
+        nodes, leaves = _nodes(tree), len(tree.values)
+        for name, values in zip(NODE, zip(*nodes, strict=True), strict=True):
+            lists[f"nodes_{name}"] += values
+        lists["nodes_treeids"] += [index] * len(nodes)
+        lists["nodes_nodeids"] += range(len(nodes))
+        lists["target_treeids"] += [index] * leaves
+        lists["target_nodeids"] += range(len(nodes) - leaves, len(nodes))
+        lists["target_ids"] += [index % forests.program.scores] * leaves
+        lists["target_weights_as_tensor"] += tree.values.tolist()
+    tensors = {name: np.array(own, np.float64) for name, own in lists.items() if name.endswith("_as_tensor")}
+    return {**lists, **tensors, "n_targets": forests.program.scores}
+
+
+def _nodes(tree: Tree) -> list[tuple[Any, ...]]:
+    """The splits, and then the leaves. A split on categories is a chain of one test for each."""
+    *firsts, first_leaf = accumulate((len(codes) or 1 for codes in tree.codes), initial=0)
+    nodes: list[tuple[Any, ...]] = []
+    for split, (column, codes) in enumerate(zip(tree.stored.column.tolist(), tree.codes, strict=True)):
+        left, right = (
+            firsts[c] if c >= 0 else first_leaf + ~c for c in (tree.left[split], tree.right[split])
+        )
+        for code in codes:
+            nodes.append(("BRANCH_EQ", column, code, 0, left, right if code == codes[-1] else len(nodes) + 1))
+        if not codes:
+            missing_left = int(tree.stored.missing_left[split])
+            nodes.append(("BRANCH_LEQ", column, tree.thresholds[split], missing_left, left, right))
+    return nodes + [LEAF] * len(tree.values)

@@ -1,0 +1,84 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+import poul
+from poul.convert import ENCODER, check_converted, convert, encoder_source, is_converted
+from poul.engine.model import read_model
+from poul.protocol.errors import Invalid, Unsupported
+from tests.convert.tables import TREES, train
+from tests.places import ROOT
+from tests.runs import cli
+
+FORMAT_1 = ROOT / "fixtures/format-1/run"
+PINNED = ["9ce9431c08bcd93a", "515d9cbf05747f33", "e195a9dd2da530b4", "4ff70b72e26acd44"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("trees") / "run", "multiclass", **TREES).path
+
+
+@pytest.fixture
+def trees(trained):
+    return Path(shutil.copytree(trained, "run"))
+
+
+@pytest.fixture(params=["onnx", "lightgbm"])
+def converted(trees, request):
+    return Path(cli("convert", trees, "--to", request.param, "--out", "served/model", "--json")["path"])
+
+
+def test_a_released_conversion_keeps_its_bytes(trained):
+    """Files that were handed out must go on verifying. Other bytes need a new name in the table."""
+    trees = [convert(read_model(trained), name).rsplit(b"\n", 2)[0] for name in ("onnx/1", "lightgbm/1")]
+    files = [encoder_source(), convert(read_model(FORMAT_1), "onnx/1"), *trees]
+    assert [hashlib.sha256(file).hexdigest()[:16] for file in files] == PINNED
+
+
+def test_a_file_and_its_encoder_are_recognised(trees, converted):
+    assert is_converted(converted) and not is_converted(trees / "model.safetensors")
+    assert check_converted(read_model(trees), converted).encoder == Path("served", ENCODER)
+    Path("served", ENCODER).unlink()
+    assert check_converted(read_model(trees), converted).encoder is None
+
+
+def test_any_change_is_found(trees, converted):
+    data, model = converted.read_bytes(), read_model(trees)
+    places = range(0, len(data) - 30, len(data) // 12)  # another name at the end would be no lie
+    flipped = [data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :] for place in places]
+    for changed in (*flipped, data + b"\n", b"\n" + data, data[:-9], data.replace(b'"-999"', b'"-998"')):
+        converted.write_bytes(changed)
+        with pytest.raises(Invalid):
+            check_converted(model, converted)
+    converted.write_bytes(data)
+    Path("served", ENCODER).write_bytes(encoder_source().replace(b"127", b"128"))
+    with pytest.raises(Invalid, match=ENCODER):
+        check_converted(model, converted)
+
+
+def test_a_newer_conversion_accuses_nobody(trees, converted):
+    converted.write_bytes(converted.read_bytes().replace(b'/1"}\n', b'/2"}\n'))
+    with pytest.raises(Unsupported, match="newer poul"):
+        check_converted(read_model(trees), converted)
+
+
+def test_a_file_from_before_a_request_fails_even_under_the_new_commitment(trees, converted):
+    old = read_model(trees).commitment().hex()
+    poul.Run.open(trees).forget(ids="p5")
+    model = read_model(trees)
+    with pytest.raises(Invalid, match="another release"):
+        check_converted(model, converted)
+    converted.write_bytes(converted.read_bytes().replace(old.encode(), model.commitment().hex().encode()))
+    with pytest.raises(Invalid, match="is not the"):
+        check_converted(model, converted)
+
+
+def test_the_command_refuses_what_would_do_harm(trees):
+    Path("people.csv").write_text("id\n")
+    for out, cause in ((trees / "model.onnx", "inside the run"), ("people.csv", "taken"), (ENCODER, "taken")):
+        assert cause in cli("convert", trees, "--to", "onnx", "--out", out, code=2).stderr
+    assert "--to onnx" in cli("convert", FORMAT_1, "--to", "lightgbm", "--out", "model.txt", code=2).stderr
+    assert sorted(path.name for path in Path().iterdir()) == ["people.csv", "run"]
