@@ -1,6 +1,6 @@
 """Choosing the reader for a source."""
 
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,9 @@ Source = str | PathLike[str] | Any
 
 def _located(source: Source, options: Options) -> Any:
     """A `Path`, a URL as text, or the table itself."""
-    if isinstance(source, str) and is_url(source):
-        return source
     if isinstance(source, str | PathLike):
+        if is_url(text := fspath(source)):
+            return text
         path = Path(source)
         if path.is_dir() or is_array_file(path):
             options.refuse("arrays or images", "query", "category_capacity")

@@ -15,6 +15,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -84,6 +85,12 @@ def test_a_table_in_memory(rows, expected, make):
     assert read(make(rows), options()).digest() == expected
 
 
+def test_nan_of_either_sign_is_missing():
+    gaps = np.float32([np.nan, -np.nan, 1])
+    records = read(pl.DataFrame({"x": gaps, "y": list("aba")}), Options(label="y"))
+    np.testing.assert_equal(records.layout.split(records.rows())["numbers"][:, 0], gaps)
+
+
 def test_every_row_of_a_frame_is_a_record(rows):
     schema = read(rows, options()).schema
     empty, total = dict.fromkeys(rows[0]), dict.fromkeys(rows[0]) | {"city": "Total"}
@@ -106,6 +113,7 @@ def test_json_lines(texts, save, expected):
     lines = [json.dumps({k: v for k, v in reversed(row.items()) if v is not None}) for row in texts]
     assert read(save("\r\n\r\n".join(lines), "t.jsonl", "utf-8-sig"), options()).digest() == expected
     assert read(save(gzip.compress("\n".join(lines).encode()), "t.ndjson.gz"), options()).digest() == expected
+    assert read(save(json.dumps(texts, indent=1), "t.json"), options()).digest() == expected
     for bad, message in (("{", "line 2 is not JSON"), ("[1]", "line 2 is not a JSON object")):
         with pytest.raises(InputError, match=message):
             read(save(f"{lines[0]}\n{bad}", "t.jsonl"), options())

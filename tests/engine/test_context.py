@@ -100,9 +100,8 @@ def test_a_whole_life_under_all_settings_at_once(plain):
     data, model = points(), Net()
     expected = twin(trained).forget(ids=["p3"]).model_digest
     answers = poul.load("twin")(data.tensors[0])
-    with under(*(name for name in SETTINGS if name != "meta")):
-        run = create(data=data, model=model, arithmetic=arithmetic, keep="stages")
     with under(*SETTINGS):
+        run = create(data=data, model=model, arithmetic=arithmetic, keep="stages")
         assert run.train().model_digest == digest
         assert run.forget(ids=["p3"]).model_digest == expected
         run.export("evidence.zip")

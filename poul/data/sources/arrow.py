@@ -140,7 +140,12 @@ class NumberCells(TextCells):
         return NumberCells(self.array[rows], spell, typed=self.typed)
 
     def plain_numbers(self, decimal: str) -> Numbers | None:
-        return _floats(self.array) if self.typed or decimal == "." else super().plain_numbers(decimal)
+        if not self.typed:
+            return _floats(self.array) if decimal == "." else super().plain_numbers(decimal)
+        values = _to_numpy(self.array, np.float64).copy()
+        if self.array.null_count:
+            values[_mask(self.array.is_null())] = np.nan
+        return values
 
 
 def without_empty_rows(block: Block) -> Block:

@@ -1,4 +1,4 @@
-"""Rows of Python values: dicts in memory, and the objects of a JSON Lines file."""
+"""Rows of Python values: dicts in memory, and the objects of a JSON file."""
 
 import json
 import math
@@ -17,6 +17,7 @@ from poul.protocol.errors import InputError
 from poul.protocol.schema import MAX_COLUMNS
 
 IN_MEMORY = "the table"
+_FORMS = "write one whole object on each line, or one list of objects"
 
 Objects = Callable[[], Iterator[tuple[int, Mapping[Any, Any]]]]
 
@@ -74,20 +75,30 @@ def open_dicts(rows: Sequence[Mapping[Any, Any]]) -> Grid:
     return _grid(IN_MEMORY, lambda: enumerate(rows, 1), "row")
 
 
-def open_json_lines(path: Path, encoding: str | None) -> Grid:
+def open_json(path: Path, encoding: str | None) -> Grid:
+    """JSON Lines, or one list of objects, which is held in memory."""
+    if next(filter(str.strip, Lines(path, encoding)), "").lstrip().startswith("["):
+        items = _decode("".join(Lines(path, encoding)), path.name)
+        rows = [(n, _object(item, f"{path.name}, item {n}")) for n, item in enumerate(items, 1)]
+        return _grid(path, lambda: iter(rows), "item")
+
     def objects() -> Iterator[tuple[int, Mapping[Any, Any]]]:
         for number, line in enumerate(Lines(path, encoding), 1):
             if line.strip():
-                yield number, _decode(line, f"{path.name}, line {number}")
+                place = f"{path.name}, line {number}"
+                yield number, _object(_decode(line, place), place)
 
     return _grid(path, objects, "line")
 
 
-def _decode(line: str, place: str) -> Mapping[str, Any]:
+def _decode(text: str, place: str) -> Any:
     try:
-        item = json.loads(line)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place} is not JSON ({error}); write one whole object on each line") from error
+        raise InputError(f"{place} is not JSON ({error}); {_FORMS}") from error
+
+
+def _object(item: object, place: str) -> Mapping[str, Any]:
     if not isinstance(item, dict):
-        raise InputError(f"{place} is not a JSON object; write one object on each line")
+        raise InputError(f"{place} is not a JSON object; {_FORMS}")
     return item

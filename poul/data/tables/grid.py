@@ -9,7 +9,7 @@ from poul.data.files import opening
 from poul.data.options import Options
 from poul.data.sources.base import Grid, Row
 from poul.data.sources.delimited import SEPARATORS, open_delimited
-from poul.data.sources.objects import IN_MEMORY, open_dicts, open_json_lines
+from poul.data.sources.objects import IN_MEMORY, open_dicts, open_json
 from poul.data.words import fold
 from poul.protocol.errors import InputError
 
@@ -17,7 +17,7 @@ __all__ = ["Grid", "Row", "is_database", "is_table", "open_grid"]
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SQLITE = b"SQLite f"
-JSON_LINES = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
+JSON = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 UNSUPPORTED = re.compile(r"\.(pkl|pickle|pt|h5|feather|arrow|zip|bz2|xz)", re.IGNORECASE)
 
 
@@ -69,7 +69,7 @@ def _open_file(path: Path, options: Options, wanted: set[str], separators: str) 
 
         options.refuse("Parquet, which names its own columns", "columns")
         return open_parquet(path)
-    if JSON_LINES.search(path.name):
-        options.refuse("JSON Lines, which names its own columns", "columns")
-        return open_json_lines(path, options.encoding)
+    if JSON.search(path.name):
+        options.refuse("JSON, which names its own columns", "columns")
+        return open_json(path, options.encoding)
     return open_delimited(path, options, separators)
