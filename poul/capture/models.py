@@ -14,10 +14,23 @@ from poul.protocol.layout import Layout
 
 Shape = tuple[int, ...]
 
+HIDDEN, LEAST_HIDDEN = 256, 32
+MANY_CATEGORIES = 1024
 
-def mlp(input_shape: Shape, outputs: int) -> nn.Module:
+
+def mlp(input_shape: Shape, outputs: int, hidden: int = HIDDEN) -> nn.Module:
     flatten = nn.Flatten() if input_shape else nn.Unflatten(0, (-1, 1))
-    return nn.Sequential(flatten, nn.Linear(math.prod(input_shape), 256), nn.ReLU(), nn.Linear(256, outputs))
+    return nn.Sequential(
+        flatten, nn.Linear(math.prod(input_shape), hidden), nn.ReLU(), nn.Linear(hidden, outputs)
+    )
+
+
+def _hidden_units(layout: Layout) -> int:
+    """A wide table has little capacity for each column only if it has few records, which need few units."""
+    for field in layout.fields:
+        if field.encoding == "vocabulary" and field.buckets > MANY_CATEGORIES:
+            return min(HIDDEN, max(LEAST_HIDDEN, 4 * field.buckets // field.shape[0]))
+    return HIDDEN
 
 
 def cnn(input_shape: Shape, outputs: int) -> nn.Module:
@@ -84,6 +97,8 @@ def build_model(name: str, layout: Layout) -> nn.Module:
     if name in BUILT_IN:
         if len(layout.named("input")) != 1 or layout.prepared()[layout.named("input")[0]].dtype != "float32":
             raise InputError(f"the model {name} takes one input of numbers; give your own as MODULE:FACTORY")
+        if name == "mlp":
+            return mlp(layout.input_shape, layout.outputs, _hidden_units(layout))
         return BUILT_IN[name](layout.input_shape, layout.outputs)
     module, _, factory = name.partition(":")
     if not module or not factory:

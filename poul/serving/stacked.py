@@ -6,8 +6,8 @@ are zero, as most categories are, can be left out.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,8 @@ from poul.protocol.layout import JOINED
 from poul.protocol.plan import PORTABLE
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True)
+class Linear:
     weights: Tensor  # by shard, input and output, on the grid
     biases: Tensor
     bits: int

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import poul
+from poul.capture.models import build_model
 from poul.data import Options, read, read_as
 from poul.data.tables.capacity import default_capacity
 from poul.data.tables.cells import category_bucket, category_hash
@@ -96,6 +97,12 @@ def test_a_private_run_fits_no_vocabulary():
 )
 def test_the_capacity_follows_the_size_of_the_table(records, columns, capacity):
     assert default_capacity(records, columns) == capacity
+
+
+def test_a_short_and_wide_table_gets_a_small_network():
+    table = [{"y": n % 2} | {f"c{k}": "abc"[n * k % 3] for k in range(1000)} for n in range(20)]
+    model = build_model("mlp", read(table, Options(label="y")).layout)
+    assert sum(parameter.numel() for parameter in model.parameters()) < 300_000
 
 
 def test_the_schema_owes_nothing_to_the_values_and_an_overflow_is_named():
