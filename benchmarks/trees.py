@@ -20,7 +20,9 @@ import trees_tables as tables
 
 SEEDS = {"cancer": 40, "credit": 20, "hpc": 10, "diamonds": 5, "flights": 2}
 RETRAIN = """
-import sys, lightgbm, pandas
+import sys
+sys.modules["sklearn"] = None  # LightGBM would import it, which takes longer than the training
+import lightgbm, pandas
 table = pandas.read_csv(sys.argv[1]).query("person != 'p00042'").drop(columns="person")
 y = table.pop("income") == ">50K"
 table = table.astype({name: "category" for name in table.select_dtypes(exclude="number")})
@@ -30,10 +32,11 @@ lightgbm.train(settings, lightgbm.Dataset(table, y)).save_model(sys.argv[2])
 # A small table first, so that neither side's time includes loading its code.
 TRAIN = """
 import json, pickle, sys, trees_tables
-train, table = getattr(trees_tables, sys.argv[1]), pickle.load(open(sys.argv[2], "rb"))
+train, (table, test) = getattr(trees_tables, sys.argv[1]), pickle.load(open(sys.argv[2], "rb"))
 train(table.part(slice(500)))
-seconds = train(table, **json.loads(sys.argv[3]))[1]
-print(json.dumps([seconds, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024]))
+score, seconds = train(table, test, **json.loads(sys.argv[3]))
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+print(json.dumps([seconds, peak, score]))
 """
 
 
@@ -97,7 +100,7 @@ def cost(options, scratch):
     """Each training in a process of its own, the sides in turn."""
     large = [("with_poul", {"shards": 1}), ("with_poul", {})]
     for name, table, sides, repeats in [
-        ("adult", tables.adult(options.adult)[0], [("with_poul", {})], 5),
+        ("adult", tables.adult(options.adult), [("with_poul", {})], 5),
         (f"{options.rows:,} rows", tables.made_up(options.rows), large, 1),
     ]:
         (scratch / "table").write_bytes(pickle.dumps(table, protocol=5))
@@ -106,7 +109,7 @@ def cost(options, scratch):
         results = [[json.loads(run(*command)[0]) for command in commands] for _ in range(repeats)]
         for side, own in zip(sides, zip(*results, strict=True), strict=True):
             times = ", ".join(f"{part} {median(r[0][part] for r in own):.3f} s" for part in own[0][0])
-            print(f"{name}, {side}: {times}, peak {median(r[1] for r in own):,.0f} MiB")
+            print(f"{name}, {side}: {times}, peak {median(r[1] for r in own):,.0f} MiB, {own[0][2]:.2f}%")
 
 
 def forget(options, scratch):

@@ -100,14 +100,15 @@ def public(name):
     return of_frame(data(package, item).drop(columns="rownames"), label, name == "diamonds")
 
 
-def made_up(rows):
-    """45 normal numbers and 5 categories of 12 values, with a noisy label that depends on most of them."""
-    rng = np.random.default_rng(0)
+def made_up(training_rows):
+    """45 numbers and 5 categories of 12 values, with a noisy label. A training and a test part."""
+    rng, rows = np.random.default_rng(0), training_rows + 50_000
     x = rng.standard_normal((rows, 50), np.float32)
     x[:, 45:] = rng.integers(0, 12, (rows, 5), np.uint8)
     signal = x[:, :30] @ rng.standard_normal(30, np.float32) / 4 + x[:, 30] * x[:, 31] + np.sin(3 * x[:, 32])
     signal += rng.standard_normal(12)[x[:, 45].astype(int)]
-    return Table(x, 5, (signal + rng.standard_normal(rows) > 0).astype(np.int64), 2)
+    table = Table(x, 5, (signal + rng.standard_normal(rows) > 0).astype(np.int64), 2)
+    return table.part(slice(training_rows)), table.part(slice(training_rows, None))
 
 
 def with_lightgbm(train, test=None):
