@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from poul.trainer.augment import RandomCrop, RandomFlip
     from poul.trainer.operations.export import Exported
     from poul.trainer.operations.status import Status
-    from poul.trainer.train.coordinator import Outcome
+    from poul.trainer.outcome import Outcome
 
 __all__ = [
     "Departure",
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "Departure": "hooks.loop.departure",
     "Exported": "trainer.operations.export",
-    "Outcome": "trainer.train.coordinator",
+    "Outcome": "trainer.outcome",
     "RandomCrop": "trainer.augment",
     "RandomFlip": "trainer.augment",
     "ReleasedModel": "serving.released",

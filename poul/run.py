@@ -1,30 +1,30 @@
 """`Run`: a directory with a model, its log and its evidence. The commands are thin calls of it."""
 
-import dataclasses
 import datetime
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from poul.data import Schema
+from poul.data import Records, Schema
 from poul.data.records import PerItem
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Task
 from poul.protocol.log.entries import Nonce
-from poul.protocol.log.signing import SigningKey
-from poul.support.keys import Passphrase, load_private_key
+from poul.support.keys import Passphrase
 from poul.trainer.entropy import Entropy
-from poul.trainer.journal.ledger import Ledger
-from poul.trainer.journal.writer import Access, Writer, require_run, writing
-from poul.trainer.operations import add, forget, proposal, restore, seal
+from poul.trainer.journal.ledger import Ledger, require_run
+from poul.trainer.journal.writer import Access, Writer, writing
+from poul.trainer.operations import add, advice, forget, proposal, repair, restore, rotate, seal, upgrade
 from poul.trainer.operations.export import Exported, export
 from poul.trainer.operations.proposal import Base, ClassWeights, Data, Labels
 from poul.trainer.operations.status import Status, status
+from poul.trainer.outcome import Outcome, attempting, outcome
 from poul.trainer.settings import Settings
 from poul.trainer.store.intake import Forgotten
-from poul.trainer.store.state import Paths
-from poul.trainer.train.coordinator import Compute, Outcome, outcome, serve, total_steps, working
+from poul.trainer.store.names import Similar, check_similar
+from poul.trainer.store.paths import Paths
+from poul.trainer.train.coordinator import Compute, require_compute, serve
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -67,19 +67,20 @@ class Run:
         await_nonce: bool = False,
         supersedes: Location | None = None,
         forgotten: Forgotten = "refuse",
+        similar_names: Similar | None = None,
         **settings: Unpack[Settings],
     ) -> "Run":
         """Seal the plan, the model and the records. Training is still owed afterwards.
 
         `data` is a map-style data set of tensors, tuples or dicts, or the records of `poul.data.read`.
-        The module's present weights are not used, except those of a `base`. docs/library.md has the rest.
+        The module's present weights are not used, except those of a `base`. docs/reference.md has the rest.
         """
         run = cls(Access(Path(path), _optional_path(key), passphrase))
         seal.require_free(run.path)
         plan = proposal.plan_for(settings, optimizer, model)
         records = proposal.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
         plan = proposal.plan_for(settings, optimizer, model, records.count)
-        seal.require_enough(records.count, plan)
+        advice.require_sensible(records.count, plan)
         program, pinned = proposal.capture_program(
             model,
             records,
@@ -103,6 +104,7 @@ class Run:
             _policy(forgotten),
             settings.get("capacity"),
             "vote_weights" in settings,
+            check_similar(similar_names),
         )
         fresh = [] if isinstance(model, str) or base is not None else [proposal.FRESH_WEIGHTS]
         run.warnings = [*records.warnings, *fresh, *seal.seal(run._access, proposed)]
@@ -121,7 +123,8 @@ class Run:
 
     def train(self, *, nonce: str | None = None, **compute: Unpack[Compute]) -> Outcome:
         """Train every stage that is owed, and release. After `await_nonce`, give the nonce once."""
-        with working(self._access, compute) as writer:
+        require_compute(compute)
+        with attempting(self.path), writing(self._access) as writer:
             _log_nonce(writer, nonce)
             return outcome(writer, serve(writer, **compute))
 
@@ -145,27 +148,19 @@ class Run:
         defer: bool = False,
         dry_run: bool = False,
         ignore_unknown: bool = False,
+        similar_names: Similar | None = None,
         **compute: Unpack[Compute],
     ) -> Outcome:
         """Log a request and write a receipt for each owner; unless deferred, serve all that is pending.
 
         With `dry_run`, the outcome's `matched` and `owed_steps` say what it would take.
         """
-        date = forget.received_date(received)
-        with working(self._access, compute, Path(receipts)) as writer:
-            writer.ledger.require_seed()
-            matches = forget.Matches(writer.ledger, _names(ids), _names(owners))
-            if not ignore_unknown:
-                matches.refuse_unknown()
-            warnings = matches.warnings()
-            if dry_run:
-                owed = total_steps(writer.ledger.owed(matches.positions))
-                planned = outcome(writer, warnings=warnings)
-                return dataclasses.replace(planned, matched=matches.listed(), owed_steps=owed)
-            matched = matches.listed()
-            forget.log_requests(writer, matches, date, ticket, Path(receipts))
-            results = [] if defer else serve(writer, **compute)
-            return dataclasses.replace(outcome(writer, results, warnings), matched=matched)
+        asked = forget.Asked(_names(ids), _names(owners), ignore_unknown, check_similar(similar_names))
+        if dry_run:
+            forget.received_date(received)
+            require_compute(compute)
+            return forget.dry_run(self.path, asked)
+        return forget.forget(self._access, asked, received, ticket, Path(receipts), defer, compute)
 
     def add(
         self,
@@ -174,31 +169,32 @@ class Run:
         ids: PerItem = None,
         owners: PerItem = None,
         forgotten: Forgotten = "refuse",
+        similar_names: Similar | None = None,
         defer: bool = False,
         **compute: Unpack[Compute],
     ) -> Outcome:
-        """Append the records as a further slice, and train it. Pending requests are served first."""
-        records = proposal.further_records(data, Labels(ids, owners), self.schema)
-        with working(self._access, compute) as writer:
-            writer.ledger.require_seed()
-            results = serve(writer, **compute) if writer.state.pending else []
-            warnings = [*records.warnings, *add.add_roster(writer, records, _policy(forgotten))]
-            results += [] if defer else serve(writer, **compute)
-            return outcome(writer, results, warnings)
+        """Append the records to the open last slice, and train it. Pending requests are served first."""
+
+        def read() -> Records:
+            return proposal.further_records(data, Labels(ids, owners), self.schema)
+
+        return add.add(self._access, read, _policy(forgotten), check_similar(similar_names), defer, compute)
 
     def restore(self, log: Location, **compute: Unpack[Compute]) -> Outcome:
         """Bring this restored backup up to the newest `log`: erase who has left since, and retrain."""
-        with working(self._access, compute) as writer:
-            restore.adopt_log(writer, Path(log))
-            warnings = restore.withdraw_lost_records(writer)
-            return outcome(writer, serve(writer, **compute), warnings)
+        return restore.restore(self._access, Path(log), compute)
+
+    def repair(self, *, accept_losses: bool = False, **compute: Unpack[Compute]) -> Outcome:
+        """Read every file, and recompute what is damaged. `accept_losses` withdraws records that are lost."""
+        return repair.repair(self._access, accept_losses, compute)
+
+    def upgrade(self, **compute: Unpack[Compute]) -> Outcome:
+        """Move a run of format 1 to format 2. Its log, key and receipts stay valid."""
+        return upgrade.upgrade(self._access, compute)
 
     def rotate(self, key: Location | None = None, *, passphrase: Passphrase = None) -> Status:
         """Sign from now on with the key in that file, or with a fresh one kept in the run."""
-        source = _optional_path(key)
-        new = load_private_key(source, passphrase) if source else SigningKey.generate()
-        with writing(self._access) as writer:
-            writer.rotate(new, source)
+        rotate.rotate(self._access, _optional_path(key), passphrase)
         self._access = Access(self.path, None, passphrase)
         return self.status()
 
@@ -206,13 +202,14 @@ class Run:
         """Write one ZIP for an auditor: all evidence of the latest release, or what the challenge needs."""
         return export(self.path, Path(out), _optional_path(challenge), device=device)
 
-    def status(self) -> Status:
-        return status(self._access)
+    def status(self, *, check: bool = False) -> Status:
+        """With `check`, read every file and list the damage, changing nothing."""
+        return status(self._access, check)
 
     @property
     def schema(self) -> Schema:
         """For `poul.data.read_as`, which reads further files as the first was read."""
-        return Ledger(Paths(self.path)).schema()
+        return Ledger(Paths(self.path)).schema
 
     def _ready(self, nonce: str | None) -> Access:
         if nonce is not None:
@@ -222,13 +219,14 @@ class Run:
 
 
 def _log_nonce(writer: Writer, nonce: str | None) -> None:
-    if nonce is None or nonce.strip() == writer.state.nonce:
+    if nonce is None or nonce.strip() == writer.book.nonce:
         return
-    if not writer.ledger.awaits_nonce:
+    if not writer.book.awaits_nonce:
         raise InputError("this run does not wait for a nonce: it has another, or was sealed without")
     if not 0 < len(nonce.strip()) <= 400:
         raise InputError("a nonce is text of 1 to 400 characters")
     writer.commit([Nonce(nonce.strip())])
+    writer.settle()
 
 
 def _optional_path(location: Location | None) -> Path | None:

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import poul
 from poul.cli import main
-from poul.data import Schema, from_arrays
+from poul.data import Schema, digits, from_arrays
 from poul.protocol.layout import Field, Layout
 
 LAYOUT = Layout(
@@ -31,6 +31,13 @@ def people(numbers=range(60), owner=None):
     return from_arrays(
         arrays_of(numbers), Schema.for_arrays(LAYOUT), ids=[id_of(n) for n in numbers], owners=owners
     )
+
+
+def more_digits(start, stop):
+    """Records for the frozen runs in fixtures/, which hold the first 66."""
+    train, _ = digits()
+    ids = [name for chunk in train.chunks() for name in chunk.ids]
+    return from_arrays(train.layout.split(train.rows()[start:stop]), train.schema, ids[start:stop])
 
 
 def record(path, data=None, **options):

@@ -1,6 +1,7 @@
 """The `poul` command. Each subcommand is the `command` of the module with its name."""
 
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -17,8 +18,8 @@ from poul.protocol.errors import PoulError
 COMMANDS = {
     name: package
     for package, names in {
-        "engineer": "inspect plan record forget add status restore rotate export keygen predict evaluate "
-        "convert",
+        "engineer": "inspect plan record forget add status repair restore rotate upgrade "
+        "export keygen predict evaluate convert",
         "auditor": "verify show head challenge certificate receipt selftest",
         "research": "demo spoof study probe",
     }.items()
@@ -77,3 +78,7 @@ class Commands(click.Group):
 @click.version_option(package_name="poul")
 def main() -> None:
     """Train a model so that people can be removed from it, and prove that they were."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a name that the terminal's encoding lacks must not stop the output
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -10,8 +10,8 @@ from poul.cli.output import emit, existing_file, warn
 from poul.support.wording import counted
 
 if TYPE_CHECKING:
+    from poul.trainer.outcome import Outcome
     from poul.trainer.store.intake import Forgotten
-    from poul.trainer.train.coordinator import Outcome
 
 Command = Callable[..., Any]
 
@@ -32,7 +32,13 @@ compute_options = together(
     click.option("--device", default="cpu", help="cpu, cuda or cuda:N."),
     click.option("--scheduler", metavar="ADDRESS", help="Train on the workers of this Dask scheduler."),
 )
+similar_option = click.option(
+    "--similar-names",
+    type=click.Choice(["same", "different"]),
+    help="Whether ids or owners that differ only in letter case or leading zeros are one person.",
+)
 forgotten_options = together(
+    similar_option,
     click.option("--readmit", is_flag=True, help="Take back records whose id or owner was forgotten."),
     click.option("--skip-forgotten", is_flag=True, help="Leave such records out."),
 )

@@ -19,8 +19,8 @@ from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import TREES, Plan
 from poul.support.wording import counted
 from poul.trainer.operations import risk
+from poul.trainer.operations.advice import FEW_RECORDS, size_warnings
 from poul.trainer.operations.proposal import capture_program, plan_for
-from poul.trainer.operations.seal import FEW_RECORDS, size_warnings
 from poul.trainer.settings import FILE_ONLY
 
 SHARDS = (1, 2, 5, 10, 20, 50)

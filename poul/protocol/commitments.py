@@ -1,8 +1,10 @@
 """Salted commitments to what the log may not show: records, owners, the schema and the secret seed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from poul.protocol.hashing import DIGEST_BYTES, Bytes, tagged, tagged_rows
+from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES, Bytes, hasher, tagged, tagged_rows
 
 BLOCK_BYTES = 1 << 22
 
@@ -26,3 +28,14 @@ def schema_commitment(salt: bytes, schema: bytes) -> bytes:
 
 def secret_commitment(secret: bytes) -> bytes:
     return tagged("secret", secret)
+
+
+def owner_tags(salts: Bytes, owners: Sequence[str]) -> Bytes:
+    """`owner_tag` for each salt and owner."""
+    prefix, flat, tags = hasher("owner"), salts.tobytes(), []
+    prefix.update(SALT_BYTES.to_bytes(8, "little"))
+    for start, owner in zip(range(0, len(flat), SALT_BYTES), map(str.encode, owners), strict=True):
+        state = prefix.copy()
+        state.update(flat[start : start + SALT_BYTES] + len(owner).to_bytes(8, "little") + owner)
+        tags.append(state.digest())
+    return np.frombuffer(b"".join(tags), np.uint8).reshape(-1, DIGEST_BYTES)

@@ -35,13 +35,12 @@ def tagged_rows(tag: str, rows: Bytes, *parts: Part) -> Bytes:
     count, width = rows.shape
     prefix = hasher(tag, *parts)
     prefix.update(width.to_bytes(8, "little"))
-    flat = raw(rows)
-    digests = bytearray()
-    for row in range(count):
-        state = prefix.copy()
-        state.update(flat[row * width : (row + 1) * width])
-        digests += state.digest()
-    return np.frombuffer(digests, np.uint8).reshape(count, DIGEST_BYTES)
+    flat, copy, digests = raw(rows), prefix.copy, []
+    for start in range(0, count * width, width):
+        state = copy()
+        state.update(flat[start : start + width])
+        digests.append(state.digest())
+    return np.frombuffer(bytearray().join(digests), np.uint8).reshape(count, DIGEST_BYTES)
 
 
 def raw(array: NDArray[np.generic]) -> memoryview:

@@ -100,6 +100,10 @@ class Membership:
         for changes in self._changes.values():
             changes.append(index)
 
+    def listed_by(self, index: int) -> Indices:
+        """The positions of the roster in that entry."""
+        return np.arange(*self.added_at[: self.count].searchsorted([index, index + 1]))
+
     def named_by(self, request: Request) -> Indices:
         return self._by_commitment.find(as_rows(request.records))
 

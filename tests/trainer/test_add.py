@@ -12,12 +12,12 @@ def verdict(run):
     return verifier.verify(run.path / "log.bin").verdict
 
 
-def test_only_shards_that_gain_records_train_a_further_slice(run):
+def test_only_shards_that_gain_records_train_their_last_slice_again(run):
     before = len(read_log((run.path / "log.bin").read_bytes()).entries)
     assert run.add(people([60])).records == 61
     added = read_log((run.path / "log.bin").read_bytes()).entries[before:]
     assert [(e.shard, e.slice) for e in added if isinstance(e, Stage)] == [place_of(run.path, 60)[1:]]
-    assert place_of(run.path, 60)[2] == SMALL_PLAN["slices"] and verdict(run) == "accept"
+    assert place_of(run.path, 60)[2] == SMALL_PLAN["slices"] - 1 and verdict(run) == "accept"
 
 
 def test_forgetting_all_that_was_added_gives_the_earlier_model(run):

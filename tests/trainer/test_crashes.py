@@ -9,11 +9,13 @@ import verifier
 from poul.protocol.files.receipt import open_receipt
 from poul.protocol.log.frames import read_log
 from poul.support.documents import read_receipt
+from poul.support.keys import write_key_pair
 from poul.support.tasks import WorkerLost
 from poul.support.workers import run_tasks
 from poul.trainer.train.stages import StageRecorder
-from tests.runs import SMALL_PLAN, files_of, id_of, people
-from tests.trainer.faults import failing
+from tests.places import ROOT
+from tests.runs import SMALL_PLAN, files_of, id_of, more_digits, people
+from tests.trainer.faults import WAYS, failing, fresh_copy
 from tests.trainer.traces import found, traces_of
 
 TINY_PLAN = {"shards": 2, "slices": 2, "epochs": 1, "batch_size": 4, "segment": 2, "seed": 3}
@@ -26,44 +28,96 @@ def record_or_resume(path):
     return poul.Run.create(path, data=people(range(24)), **TINY_PLAN).train()
 
 
+def supersede(path):
+    if not (path.parent / "next" / "log.bin").exists():
+        options = {"supersedes": path, "forgotten": "skip"}
+        poul.Run.create(path.parent / "next", data=people(range(24)), **TINY_PLAN | options)
+    return poul.Run.open(path.parent / "next").train()
+
+
+def once(command, done):
+    """For a command that refuses to be given again once it has reached its end."""
+
+    def repeatable(path):
+        try:
+            command(poul.Run.open(path))
+        except poul.InputError as error:
+            if done not in str(error):
+                raise
+        return poul.Run.open(path).train()
+
+    return repeatable
+
+
 COMMANDS = {
     "record": record_or_resume,
     "forget": lambda path: poul.Run.open(path).forget(
         ids=[id_of(1), id_of(2)], receipts=path.parent / "receipts"
     ),
     "add": lambda path: poul.Run.open(path).add(people(range(24, 30))),
+    "restore": once(lambda run: run.restore(run.path.parent / "newest.bin"), "is older than"),
+    "rotate": once(lambda run: run.rotate(run.path.parents[1] / "new.key"), "used this key"),
+    "supersede": supersede,
+    "upgrade": lambda path: poul.Run.open(path).upgrade(),
 }
 
 
-@pytest.mark.parametrize("how", ["kill", "full"])
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_fault_at_every_write_sync_and_rename_loses_nothing(tmp_path, name, how):
-    command, start, traces = COMMANDS[name], tmp_path / "start", {}
+def prepare(name, start):
+    """Returns the traces of the record that the command must erase."""
     start.mkdir()
-    if name != "record":
+    if name == "upgrade":
+        shutil.copytree(ROOT / "fixtures" / "format-1" / "run", start / "run")
+        poul.Run.open(start / "run").add(more_digits(66, 70))
+    elif name != "record":
         record_or_resume(start / "run")
-    if name == "forget":
-        traces = traces_of(start / "run", 1)
+    traces = traces_of(start / "run", 1) if name in ("forget", "restore") else {}
+    if name == "restore":
+        newest = poul.Run.open(shutil.copytree(start / "run", start.parent / "newest"))
+        newest.add(people(range(24, 27)))
+        newest.forget(ids=id_of(1), receipts=start.parent / "sent")
+        shutil.copy(newest.path / "log.bin", start / "newest.bin")
+    elif name == "supersede":
+        poul.Run.open(start / "run").forget(ids=id_of(1), receipts=start.parent / "sent")
+    write_key_pair(start.parent / "new.key")
+    return traces
+
+
+def lasting(place):
+    """Its files, without the locks and the one that only saves time."""
+    files = files_of(place).items()
+    return {name: data for name, data in files if "lock" not in name and not name.endswith("checked")}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_fault_at_every_write_sync_and_rename_loses_nothing(tmp_path, name):
+    command, start, seen = COMMANDS[name], tmp_path / "start", set()
+    traces = prepare(name, start)
     undisturbed = shutil.copytree(start, tmp_path / "undisturbed")
-    expected = command(undisturbed / "run").model_digest
-    for at in itertools.count():
-        place = shutil.copytree(start, tmp_path / "attempt")
-        log = place / "run" / "log.bin"
-        with failing(at, how) as calls:
+    with failing(10**9, "kill") as operations:
+        expected = command(undisturbed / "run").model_digest
+    for at, how in itertools.product(range(len(operations)), WAYS):
+        if how == "kill" and operations[at - 1] == "sync" and operations[at] != "write":
+            continue  # a sync changes nothing that a killed process leaves behind
+        place = fresh_copy(start, tmp_path / "attempt")
+        with failing(at, how, place) as calls:
             command(place / "run")
-        if len(calls) <= at:
-            break
+        log = place / ("next" if name == "supersede" else "run") / "log.bin"
+        if how == "full" and name in ("forget", "add") and isinstance(calls[-1], Exception):
+            grew = read_log(log.read_bytes()).head != read_log((start / "run/log.bin").read_bytes()).head
+            assert ("NOT logged" in calls[-1].__notes__[0]) != grew, at
+        if (state := hash(frozenset(lasting(place).items()))) in seen:
+            continue
+        seen.add(state)
         heads = [open_receipt(read_receipt(path)).head for path in place.glob("receipts/*.json")]
         if log.exists():
             heads.append(read_log(log.read_bytes()).head)
-            assert verifier.verify(log).verdict != "reject", at
-        assert command(place / "run").model_digest == expected, at
-        assert all(read_log(log.read_bytes()).extends(head) for head in heads), at
-        assert files_of(place).keys() == files_of(undisturbed).keys(), at
-        assert found(place / "run", traces) == [], at
-        assert verifier.verify(log, receipts=list(place.glob("receipts/*"))).verdict == "accept", at
-        shutil.rmtree(place)
-    assert at > 30
+            assert verifier.verify(log).verdict != "reject", (at, how)
+        assert command(place / "run").model_digest == expected, (at, how)
+        assert all(read_log(log.read_bytes()).extends(head) for head in heads), (at, how)
+        assert lasting(place).keys() == lasting(undisturbed).keys(), (at, how)
+        assert found(place / "run", traces) == [], (at, how)
+        assert verifier.verify(log, receipts=list(place.glob("receipts/*"))).verdict == "accept", (at, how)
+    assert len(operations) > (15 if name == "rotate" else 30)
 
 
 def test_an_interruption_loses_only_the_stage_in_progress(tmp_path, monkeypatch):

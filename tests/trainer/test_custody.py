@@ -7,6 +7,7 @@ import pytest
 
 import poul
 import verifier
+from poul.protocol.log.entries import Request
 from poul.protocol.log.frames import read_log
 from poul.trainer.journal.writer import Access, writing
 from tests.runs import cli, files_of, id_of, people, record
@@ -76,7 +77,8 @@ def test_the_summary_is_rebuilt_from_the_log(run):
     digest = run.forget(ids=[id_of(1), id_of(60)]).model_digest
     run.forget(ids=id_of(2), defer=True)
     status = run.status()
-    (run.path / "private" / "state").unlink()
+    for path in run.path.glob("private/**/notes"):
+        path.unlink()
     rebuilt = run.status()
     assert (rebuilt.records, rebuilt.pending, rebuilt.owed_steps) == (59, status.pending, status.owed_steps)
     assert run.forget(defer=True).model_digest == digest and verdict(run) == "accept"
@@ -102,3 +104,41 @@ def test_records_added_after_the_backup_are_withdrawn(run, tmp_path):
     assert outcome.records == 59 and "9 records" in outcome.warnings[0]
     assert verdict(backup, since=head_of(run)) == "accept"
     assert backup.add(people(range(62, 70))).records == 67 and verdict(backup) == "accept"
+
+
+def test_a_new_key_that_lies_in_the_runs_private_directory_is_kept(run):
+    key = run.path / "private" / "key-new"
+    cli("keygen", "--out", key)
+    cli("rotate", run.path, "--new-key", key)
+    assert key.exists() and run.forget(ids=id_of(1)).pending == 0 and verdict(run) == "accept"
+
+
+def test_a_backup_with_the_newest_log_copied_in_signs_nothing_wrong(tmp_path):
+    def owner(number):
+        return f"owner {number % 10}"
+
+    run = record(tmp_path / "run", people(owner=owner))
+    backup = poul.Run.open(shutil.copytree(run.path, tmp_path / "backup"))
+    run.add(people(range(60, 70), owner))
+    shutil.copy(run.path / "log.bin", backup.path / "log.bin")
+    assert "--accept-losses" in cli("forget", backup.path, "--owner", "owner 3", code=2).stderr
+    assert head_of(backup) == head_of(run)
+    backup.repair(accept_losses=True)
+    assert backup.forget(owners="owner 3").records == 54 and verdict(backup, since=head_of(run)) == "accept"
+
+
+def test_the_trainer_signs_nothing_that_the_rulebook_refuses(run):
+    before = files_of(run.path)
+    with (
+        pytest.raises(poul.InputError, match=r"did not sign.*no earlier roster"),
+        writing(Access(run.path)) as writer,
+    ):
+        writer.commit([Request(bytes(32), "2026-01-01")])
+    assert files_of(run.path) == before
+
+
+def test_a_successors_seal_names_the_old_logs_last_head(run, tmp_path):
+    head = run.forget(ids=id_of(1), defer=True) and head_of(run)
+    successor = record(tmp_path / "next", supersedes=run.path, forgotten="skip")
+    named = read_log((successor.path / "log.bin").read_bytes()).seal.supersedes
+    assert (named.origin, named.size, named.root) == (head.origin, head.size, head.root)

@@ -1,4 +1,5 @@
 import json
+import os
 import zipfile
 
 import pytest
@@ -139,13 +140,14 @@ def test_a_damaged_model_is_not_exported(own_scene, tmp_path, place):
     data = bytearray(path.read_bytes())
     data[place] ^= 1
     path.write_bytes(data)
-    assert path.name in poul("export", own_scene.run, "--out", tmp_path / "all.zip", code=2).stderr
-    assert not (tmp_path / "all.zip").exists()
+    assert path.name in poul("export", own_scene.run, "--out", tmp_path / "all.zip").stderr
+    assert members(tmp_path / "all.zip")[path.name] == path.read_bytes() != data
+    poul("verify", tmp_path / "all.zip")
 
 
 @pytest.mark.parametrize("nameless", [True, False])
 @pytest.mark.parametrize("pattern", ["records-0.*", "*.5.safetensors", "*.opening"])
-def test_damaged_evidence_leaves_the_earlier_export_and_nothing_else(
+def test_unnoticed_decay_leaves_the_earlier_export_and_nothing_else(
     own_scene, tmp_path, monkeypatch, pattern, nameless
 ):
     if not nameless:
@@ -153,7 +155,9 @@ def test_damaged_evidence_leaves_the_earlier_export_and_nothing_else(
     out = tmp_path / "out" / "all.zip"
     poul("export", own_scene.run, "--out", out)
     before, damaged = out.read_bytes(), next((own_scene.run / "evidence" / "shard-1").glob(pattern))
-    data = damaged.read_bytes()
+    data, status = damaged.read_bytes(), damaged.stat()
     damaged.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
-    assert damaged.name in poul("export", own_scene.run, "--out", out, code=2).stderr
+    os.utime(damaged, ns=(status.st_atime_ns, status.st_mtime_ns))
+    refused = poul("export", own_scene.run, "--out", out, code=2).stderr
+    assert damaged.name.replace("0.safetensors", "") in refused and "poul repair" in refused
     assert [path.read_bytes() for path in out.parent.iterdir()] == [before]

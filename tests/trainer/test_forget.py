@@ -167,13 +167,11 @@ def test_a_damaged_checkpoint_of_another_shard_never_reaches_the_model(run):
     other = (place_of(run.path, 1)[1] + 1) % SMALL_PLAN["shards"]
     ends = (run.path / f"evidence/shard-{other}").glob("stage-2-*.safetensors")
     path = max(ends, key=lambda path: int(path.name.split(".")[1]))
-    intact, model = path.read_bytes(), (run.path / "model.safetensors").read_bytes()
+    intact = path.read_bytes()
+    (run.path / "model.safetensors").unlink()
     save_file({name: array + array for name, array in load_file(path).items() if array.ndim}, path)
-    with pytest.raises(poul.InputError, match=path.name):
-        run.forget(ids=id_of(1))
-    assert (run.path / "model.safetensors").read_bytes() == model
-    path.write_bytes(intact)
-    run.forget()
+    assert path.name in run.forget(ids=id_of(1)).warnings[0]
+    assert path.read_bytes() == intact
     assert accepted(run)
 
 

@@ -12,10 +12,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import poul
 import verifier
 from poul.protocol.files.tensors import load_tensors
-from tests.runs import LAYOUT, arrays_of, id_of, people
-from tests.trainer.faults import failing
+from tests.runs import LAYOUT, SMALL_PLAN, arrays_of, id_of, people
+from tests.trainer.faults import WAYS, failing, fresh_copy
 
-crashes = st.none() | st.tuples(st.integers(0, 60), st.sampled_from(["kill", "full"]))
+crashes = st.none() | st.tuples(st.integers(0, 90), st.sampled_from(WAYS))
 
 
 def row_of(number):
@@ -33,7 +33,7 @@ def test_any_mix_of_commands_and_crashes_leaves_exactly_those_who_remain(recorde
 
         def twice(self, command, crash):
             if crash:
-                with failing(*crash):
+                with failing(*crash, self.place):
                     command()
             command()
 
@@ -51,6 +51,40 @@ def test_any_mix_of_commands_and_crashes_leaves_exactly_those_who_remain(recorde
             self.requests += len(numbers & self.remaining)
             self.leaving = self.leaving | (numbers & self.remaining) if defer else set()
             self.remaining -= numbers
+
+        @rule(crash=crashes)
+        def rotate(self, crash):
+            self.twice(self.run.rotate, crash)
+
+        @rule(back=st.integers(1, 60), crash=crashes)
+        def lose_the_run_after_a_request_and_restore_a_backup(self, back, crash):
+            number, newest = self.known - back, self.place / "newest.bin"
+            backup = fresh_copy(self.run.path, self.place / "backup")
+            self.run.forget(ids=id_of(number), receipts=self.place / "receipts")
+            shutil.copy(self.run.path / "log.bin", newest)
+            fresh_copy(backup, self.run.path)
+            with failing(*crash or (10**9, "kill"), self.place):
+                self.run.restore(newest)
+            if len(newest.read_bytes()) >= len((self.run.path / "log.bin").read_bytes()):
+                self.run.restore(newest)
+            self.run.train()
+            self.requests += number in self.remaining
+            self.remaining, self.leaving = self.remaining - {number}, set()
+
+        @rule(crash=crashes)
+        def supersede(self, crash):
+            """From a source that still holds everyone."""
+            place, old = Path(tempfile.mkdtemp(dir=tmp_path)), self.run.path
+            options = SMALL_PLAN | {"supersedes": old, "forgotten": "skip"}
+
+            def create():
+                if not (place / "run" / "log.bin").exists():
+                    poul.Run.create(place / "run", data=people(range(self.known)), **options)
+                poul.Run.open(place / "run").train()
+
+            self.place = place
+            self.twice(create, crash)
+            self.run, self.leaving, self.requests = poul.Run.open(place / "run"), set(), 0
 
         @rule(at=st.integers(0, 60))
         def crash_while_serving_and_walk_away(self, at):

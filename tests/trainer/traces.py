@@ -3,22 +3,22 @@
 from poul.protocol.files import evidence
 from poul.protocol.files.tensors import load_tensors
 from poul.trainer.journal.ledger import Ledger
+from poul.trainer.operations.matching import Matches
 from poul.trainer.store import evidence_files
-from poul.trainer.store.index import name_hashes
-from poul.trainer.store.state import Paths
+from poul.trainer.store.paths import Paths
 from tests.runs import LAYOUT, arrays_of, files_of, id_of
 
 
 def place_of(root, number):
-    ledger = Ledger(Paths(root))
-    [[position]] = ledger.index.matching("ids", name_hashes(ledger.secrets.index_key, "id", [id_of(number)]))
-    return position, *ledger.index.take("places", [position])[0].tolist()
+    """The record's position, shard and slice."""
+    matches = Matches(Ledger(Paths(root)), [id_of(number)], ())
+    return *matches.positions, matches.listed()[0].shard, *matches.listed()[0].slices
 
 
 def traces_of(root, number):
     """The id, the bytes and the salts, and the salts and weights of every stage and model that saw it."""
     ledger, (position, shard, first) = Ledger(Paths(root)), place_of(root, number)
-    records = evidence_files.read_slice(root, shard, first)
+    records = evidence_files.find_slice(root / evidence.records_name(shard, first), LAYOUT.record_bytes)
     traces = {
         "id": id_of(number).encode(),
         "bytes": LAYOUT.join(arrays_of([number])).tobytes()[:24],
@@ -26,9 +26,9 @@ def traces_of(root, number):
         "owner salt": ledger.index.take("owner_salts", [position]).tobytes(),
         "fingerprint": ledger.index.take("fingerprints", [position]).tobytes(),
     }
-    for index, stage in ledger.state.stages[shard].items():
-        if index >= first:
-            stem = evidence.stage_stem(shard, index, stage.key)
+    for stage in ledger.book.live[shard]:
+        if stage.entry.slice >= first:
+            stem = stage.stem
             opening = evidence_files.read_opening(root, stem)
             traces |= {f"{stem} salt": opening.salt, f"{stem} digest": opening.states[-1].weights}
             for path in root.glob(f"{stem}.*.safetensors"):

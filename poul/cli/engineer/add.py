@@ -31,7 +31,7 @@ def command(
     as_json: bool,
     **compute: Any,
 ) -> None:
-    """Add the records of DATA to a run as a further slice, and train only that."""
+    """Add the records of DATA to a run and train only its last slice again."""
     from poul.data import read_as
     from poul.run import Run
 

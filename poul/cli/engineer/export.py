@@ -22,6 +22,7 @@ def command(run: Path, out: Path, challenge: Path | None, device: str, as_json: 
 
     with progress_bar("Exporting") as progress:
         done = export(run, out, challenge, device=device, progress=progress)
+    warn(done.warnings)
     if done.pending_requests:
         warn([f"it holds the records of {done.pending_requests:,} pending request(s), not yet forgotten"])
     recomputed = (

@@ -7,11 +7,11 @@ import click
 from poul.cli.output import directory, existing_file, json_option
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
-from poul.cli.run_options import compute_options, key_option, report
+from poul.cli.run_options import compute_options, key_option, report, similar_option
 from poul.support.wording import SHOWN, counted, listing
 
 if TYPE_CHECKING:
-    from poul.trainer.train.coordinator import Outcome
+    from poul.trainer.outcome import Outcome
 
 
 @click.command("forget")
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @click.option("--owners-from", "owner_list", type=existing_file, help="A list of owners.")
 @click.option("--encoding", metavar="NAME", help="The lists' encoding, if not UTF-8: cp1252, utf-16, ...")
 @click.option("--ignore-unknown", is_flag=True, help="Go on if the run lacks an id or an owner.")
+@similar_option
 @click.option("--received", metavar="YYYY-MM-DD", help="When the request came.", show_default="today")
 @click.option(
     "--ticket", default="", help="Your own reference; private, and kept while the request is pending."
@@ -65,7 +66,8 @@ def command(
 
 def _matched(outcome: "Outcome") -> Iterator[str]:
     for match in outcome.matched[:SHOWN]:
-        who = f"id {listing(match.ids)}" if match.ids else f"owner {match.owner!r}"
+        owner = "an owner with a similar name" if match.owner is None else f"owner {match.owner!r}"
+        who = f"id {listing(match.ids)}" if match.ids else owner
         where = f"in shard {match.shard}, from slice {match.slices[0]}"
         yield f"Matched {who}: {counted(match.records, 'record')} {where}."
     if len(outcome.matched) > SHOWN:

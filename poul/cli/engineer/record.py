@@ -13,6 +13,7 @@ from poul.cli.run_options import compute_options, forgotten_options, forgotten_p
 
 if TYPE_CHECKING:
     from poul.data import Options, Records
+    from poul.trainer.store.names import Similar
     from poul.trainer.train.coordinator import Compute
 
 TRY_TREES = "Boosted trees usually learn a table better than this network: try --model trees."
@@ -44,14 +45,16 @@ def command(
     supersedes: Path | None,
     readmit: bool,
     skip_forgotten: bool,
+    similar_names: "Similar | None",
     resume: bool,
     as_json: bool,
     **compute: Any,
 ) -> None:
     """Train a model on DATA, and log the proof."""
+    from poul.planning.forecast import forecast
     from poul.run import Run
     from poul.trainer.operations.seal import require_free
-    from poul.trainer.store.state import Paths
+    from poul.trainer.store.paths import Paths
     from poul.trainer.train.coordinator import require_compute
 
     require_compute(cast("Compute", compute))
@@ -78,6 +81,7 @@ def command(
             await_nonce=await_nonce,
             supersedes=supersedes,
             forgotten=forgotten,
+            similar_names=similar_names,
             **settings,
         )
         warn(run.warnings)
@@ -85,6 +89,8 @@ def command(
         sealed = "Sealed. Give this head to the auditor, and go on with --resume --nonce TEXT."
         emit(as_json, dataclasses.asdict(status), [sealed, "", *status.head.splitlines()])
         return
+    if not compute["scheduler"] and (expected := forecast(out, compute["device"])):
+        click.echo(expected.describe(compute["workers"]), err=True)
     with progress_bar("Training") as progress:
         outcome = run.train(nonce=nonce, progress=progress, **compute)
     after = [f"Check it with `poul verify {Paths(out).log}`.", *advice]

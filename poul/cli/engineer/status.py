@@ -1,11 +1,13 @@
 import dataclasses
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from poul.cli.output import directory, emit, json_option
+from poul.cli import USAGE_ERROR
+from poul.cli.output import directory, emit, json_option, warn
 from poul.support.wording import counted
 
 if TYPE_CHECKING:
@@ -16,13 +18,17 @@ LISTED = 20
 
 @click.command("status")
 @click.argument("path", metavar="RUN", type=directory)
+@click.option("--check", is_flag=True, help="Read every file, and list what is damaged; exit 2 if any is.")
 @json_option
-def command(path: Path, as_json: bool) -> None:
+def command(path: Path, check: bool, as_json: bool) -> None:
     """Show pending requests and their deadlines, the cost of serving them, disk use and stale exports."""
     from poul.run import Run
 
-    status = Run.open(path).status()
+    status = Run.open(path).status(check=check)
+    warn(status.warnings)
     emit(as_json, dataclasses.asdict(status), _summary(status, path))
+    if status.damage:
+        sys.exit(USAGE_ERROR)
 
 
 def _summary(status: "Status", path: Path) -> Iterator[str]:
@@ -52,3 +58,8 @@ def _summary(status: "Status", path: Path) -> Iterator[str]:
             f"The export {export.path}{where} of {export.date} still holds the people of "
             f"{counted(export.requests, 'request')}: delete it, and have its copies deleted."
         )
+    if status.format == 1:
+        yield "The run has format 1, which grows dearer with each `add`; see `poul upgrade --help`."
+    if status.damage is not None:
+        yield f"Checked every file: {len(status.damage):,} damaged."
+        yield from (f"  {damage.describe()}." for damage in status.damage[:LISTED])

@@ -15,7 +15,6 @@ from poul.engine.network.kernel import DTYPES
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import open_device
 from poul.engine.network.recipe import as_network
-from poul.engine.tables import load_recipe
 from poul.hooks.loop.departure import Departure
 from poul.hooks.loop.guard import Guard
 from poul.hooks.loop.mirror import Mirror, sealed_part
@@ -25,10 +24,13 @@ from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
 from poul.serving.modules import ProgramModule, as_input, bind, nested
 from poul.trainer.journal.writer import Access, writing
+from poul.trainer.outcome import Outcome, outcome
 from poul.trainer.store import disk
-from poul.trainer.train.coordinator import Outcome, outcome, release, shard_tasks
+from poul.trainer.store.evidence_files import stem_of
+from poul.trainer.train.coordinator import mend, serve, shard_tasks
+from poul.trainer.train.releasing import release
 from poul.trainer.train.shard_task import ShardResult
-from poul.trainer.train.stages import ShardWork, StageRecorder, stem_of
+from poul.trainer.train.stages import ShardWork, StageRecorder
 
 
 class Loop:
@@ -41,16 +43,16 @@ class Loop:
         with ExitStack() as stack:
             self._writer = stack.enter_context(writing(access))
             ledger = self._writer.ledger
-            self.plan, self._schema = ledger.plan, ledger.schema()
+            self.plan, self._schema = ledger.plan, ledger.schema
             if self.plan.privacy:
                 raise InputError(
                     "a private run clips each record's gradient and adds secret noise, which your own loop "
                     "cannot do; use run.train()"
                 )
             self._tasks = shard_tasks(self._writer, device)
-            self._recipe = as_network(load_recipe(ledger.seal.program, self.plan), "a loop of your own")
+            self._recipe = as_network(ledger.recipe, "a loop of your own")
             self.program = self._recipe.program
-            self.owed_steps = [steps for slices in ledger.owed().values() for steps in slices.values()]
+            self.owed_steps = [steps for task in self._tasks for steps in task.steps.values()]
             with controlled(device):
                 self.model = self._stand_in(device) if module is None else sealed_part(module, self.program)
             self._mirror = Mirror(self.model, self.program)
@@ -91,9 +93,12 @@ class Loop:
         """Release. Every stage must have been trained."""
         if self.advance():
             self.guard().depart("training ended before this stage; a release needs every stage that is owed")
-        if self._writer.state.owes_release:
-            with controlled(self._device):
-                release(self._writer, self._results)
+        with controlled(self._device):
+            released = release(self._writer, self._results, self._writer.book.size)
+        # What is left is the mending of lost files, and in format 1 the requests that came meanwhile.
+        self._results += (mend if released else serve)(self._writer, device=self._device)
+        self._writer.inspection.require_whole()
+        self._writer.inspection.save()
         result = outcome(self._writer, self._results)
         for warning in result.warnings:
             warnings.warn(warning, stacklevel=4)

@@ -25,8 +25,9 @@ from poul.protocol.samplers import Indices, batch_digest
 from poul.protocol.schedule import order_digest
 from poul.support.tasks import Progress
 from poul.trainer.store import disk
+from poul.trainer.store.evidence_files import stem_of
 from poul.trainer.train.shard_task import ShardResult
-from poul.trainer.train.stages import stage_entry, stem_of
+from poul.trainer.train.stages import stage_entry
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Retraining:
             self.learner.load(start)
         self.claimed: Tensors = self.learner.state()  # the latest state that the log will commit to
         self.machine = describe("cpu") if shard.ledger.plan.arithmetic == NATIVE else None
-        self.result = ShardResult(shard.number, shard.members)
+        self.result = ShardResult(shard.number)
         self.forged: list[Forged] = []
         self.errors: list[float] = []  # of replaying each segment's logged batches
 

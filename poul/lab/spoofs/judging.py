@@ -10,7 +10,7 @@ from poul.lab.spoofs.shards import Shard
 from poul.lab.spoofs.spoofing import Spoof
 from poul.lab.spoofs.states import distance, weights_of
 from poul.trainer.journal.ledger import Ledger
-from poul.trainer.store.state import Paths
+from poul.trainer.store.paths import Paths
 from verifier import Result, verify
 from verifier.result import Check, Finding
 

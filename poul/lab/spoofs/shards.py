@@ -7,15 +7,14 @@ import numpy as np
 
 from poul.engine.learner import Steps
 from poul.engine.network.learner import NetworkLearner
-from poul.engine.network.program.program import load_program
-from poul.protocol.commitments import record_commitments
+from poul.engine.network.recipe import as_network
 from poul.protocol.files.evidence import Opening
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.schedule import Members, Schedule, schedules
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import evidence_files
-from poul.trainer.train.stages import stem_of, stored_segments
+from poul.trainer.store.evidence_files import stem_of
 
 
 @dataclass(frozen=True)
@@ -25,31 +24,25 @@ class Shard:
     ledger: Ledger
     number: int
     members: Members
+    salts: Bytes
     rows: Bytes
     schedules: dict[int, Schedule]  # by slice
 
     @classmethod
     def read(cls, ledger: Ledger, number: int) -> "Shard":
-        root, requested = ledger.paths.root, list(ledger.requested())
-        slices = sorted(index for index, size in ledger.state.sizes[number].items() if size)
-        parts = [evidence_files.read_slice(root, number, index) for index in slices]
-        parts = [part.select(~np.isin(part.positions, requested)) for part in parts]
-        members = Members(
-            np.concatenate([part.positions for part in parts]),
-            np.repeat(slices, [len(part.positions) for part in parts]),
-            np.concatenate([record_commitments(part.salts, part.rows) for part in parts]),
+        book, root = ledger.book, ledger.paths.root
+        members = book.membership.members(number, book.size)
+        found = evidence_files.read_records(
+            root, number, members.commitments, ledger.recipe.layout.record_bytes
         )
         stages = schedules(
             ledger.plan, ledger.require_seed(), number, members, evidence_files.read_secret(root)
         )
-        rows = np.concatenate([part.rows for part in parts])
-        return cls(ledger, number, members, rows, {schedule.slice: schedule for schedule in stages})
+        return cls(ledger, number, members, found.salts, found.rows, {stage.slice: stage for stage in stages})
 
     def learner(self) -> NetworkLearner:
-        program = load_program(self.ledger.seal.program, self.ledger.plan)
-        return NetworkLearner(
-            program, self.ledger.plan, base=evidence_files.read_base(self.ledger.paths.root)
-        )
+        recipe = as_network(self.ledger.recipe, "this attack")
+        return recipe.learner(evidence_files.read_base(self.ledger.paths.root))
 
     def steps(self, learner: NetworkLearner, slice_index: int) -> Steps[NetworkLearner]:
         return Steps(learner, self.schedules[slice_index], self.rows, slice_index == min(self.schedules))
@@ -59,9 +52,8 @@ class Shard:
 
     def stored(self, slice_index: int, done: int) -> Tensors:
         """A checkpoint from the evidence."""
-        schedule = self.schedules[slice_index]
-        expected = self.opening(slice_index).states[-(-done // schedule.plan.segment)]
-        return evidence_files.read_checkpoint(self.ledger.paths.root, stem_of(schedule), done, expected)
+        root, schedule = self.ledger.paths.root, self.schedules[slice_index]
+        return evidence_files.read_checkpoint(root, schedule, self.opening(slice_index), done)
 
     def end_of(self, slice_index: int) -> Tensors:
         return self.stored(slice_index, self.schedules[slice_index].steps)
@@ -91,7 +83,7 @@ class Past:
     def seek(self, slice_index: int, done: int) -> Steps[NetworkLearner]:
         """An old stage after that many steps, replayed from the nearest checkpoint."""
         steps = self.shard.steps(self._learner, slice_index)
-        ends = (steps.schedule.segment_steps(segment).stop for segment in stored_segments(steps.schedule))
+        ends = evidence_files.kept_steps(steps.schedule)
         start = max((end for end in ends if end <= done), default=0)
         if self._at[0] == slice_index and start <= self._at[1] <= done:
             start = self._at[1]

@@ -11,15 +11,15 @@ from pathlib import Path
 from poul.engine.context import controlled
 from poul.lab.spoofs.catalogue import ATTACKS, Attack
 from poul.lab.spoofs.drafts import Forged
-from poul.lab.spoofs.scene import Scene
+from poul.lab.spoofs.scene import Cheat, Scene
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
 from poul.protocol.plan import NATIVE, Plan
 from poul.support.keys import Passphrase
 from poul.support.tasks import Progress
-from poul.trainer.journal.ledger import Ledger
-from poul.trainer.journal.writer import Access, require_run, writing
-from poul.trainer.store.state import Paths
+from poul.trainer.journal.ledger import Ledger, require_run
+from poul.trainer.journal.writer import Access
+from poul.trainer.store.paths import Paths
 from poul.trainer.train.coordinator import serve
 
 RECEIPT = "receipt.json"
@@ -60,10 +60,11 @@ def spoof(
         copy = Path(scratch) / "run"
         # Receipts that a crash held back are the real run's to deliver.
         shutil.copytree(run, copy, ignore=shutil.ignore_patterns(Paths(run).outbox.name))
-        with writing(Access(copy, key, passphrase)) as writer:
-            serve(writer)
-            scene = Scene(run, writer, record_id, progress)
-            _play(chosen, scene)
+        writer = Cheat(Access(copy, key, passphrase))
+        writer.settle()
+        serve(writer)
+        scene = Scene(run, writer, record_id, progress)
+        _play(chosen, scene)
         forged = [*scene.forged, *(stage for retraining in scene.retrainings for stage in retraining.forged)]
         if chosen.check in ("schedule", "replay") and not forged:
             raise scene.unfit("its stages came out just as honest ones would")
@@ -80,7 +81,7 @@ def _play(attack: Attack, scene: Scene) -> None:
     if attack.logs_request:
         scene.log_request()
     getattr(importlib.import_module(f"{__package__}.attacks.{module}"), name)(scene)
-    if scene.writer.state.owes_release and scene.shown == scene.writer.paths.root:
+    if scene.ledger.owes_release and scene.shown == scene.writer.paths.root:
         scene.release()
 
 

@@ -1,218 +1,248 @@
-"""Brings the private state up to date with the log, one entry at a time.
+"""A run as it stands: its log in the rulebook, and the private files brought up to it. Nothing is written.
 
-The log is the truth. An entry has the same effect whether it was written a moment ago, just before a
-crash, or after the backup that was restored, and applying it twice to the files does no harm.
+The log is the truth. An entry has the same effect whether it was written a moment ago, just before a crash,
+or after the backup that was restored.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from poul.data import Schema
-from poul.protocol import wire
-from poul.protocol.accounting import Spend
+from poul.engine.learner import Recipe
+from poul.engine.tables import load_recipe
+from poul.protocol.commitments import schema_commitment
 from poul.protocol.errors import InputError
-from poul.protocol.files import evidence
 from poul.protocol.hashing import Bytes
-from poul.protocol.log.entries import Nonce, Release, Request, Roster, Rotation, Seal, Stage, as_rows
-from poul.protocol.log.frames import Signed, origin_of
-from poul.protocol.plan import Plan
-from poul.protocol.schedule import derived_placement, run_seed, stage_sizes, stage_steps
+from poul.protocol.log.entries import FORMAT, Request
+from poul.protocol.membership import NEVER
+from poul.protocol.samplers import Indices
 from poul.trainer.entropy import Entropy
-from poul.trainer.store import evidence_files, intake
-from poul.trainer.store.index import PRIVATE_COLUMNS, Index, Lookup
-from poul.trainer.store.state import Logged, Paths, Pending, Released, Secrets, State, load
-from poul.trainer.store.suppression import Suppression, once_present
+from poul.trainer.journal.outbox import Outbox, read_outbox
+from poul.trainer.journal.tail import OwnLog
+from poul.trainer.store import release1
+from poul.trainer.store.guarded import Guarded
+from poul.trainer.store.index import ROW_BYTES, Index, first_words
+from poul.trainer.store.names import NAME_BYTES
+from poul.trainer.store.notes import Notes
+from poul.trainer.store.paths import Paths
+from poul.trainer.store.suppression import (
+    INCOMPLETE,
+    Suppression,
+    content_marks,
+    loose_marks,
+    once_present,
+    whole_hashes,
+)
 
 
-def shard_steps(plan: Plan, sizes: Mapping[int, int]) -> dict[int, int]:
-    """Slice -> steps, for each stage of a shard."""
-    return {index: stage_steps(plan, records) for index, records in stage_sizes(plan, sizes).items()}
+def require_run(paths: Paths) -> None:
+    has_private = any(p.is_file() for p in (*Guarded(paths.index).copies, release1.secrets_path(paths)))
+    if not paths.log.is_file() and has_private and paths.model.exists():
+        raise InputError(
+            f"{paths.log} is missing. Put the newest log.bin back, from a backup or from an auditor"
+        )
+    if not paths.log.is_file():
+        raise InputError(
+            f"{paths.root} is not a run: it has no {paths.log.name}. Give a directory of `poul record`"
+        )
+    if not has_private and not release1.has_index(paths):
+        raise InputError(f"{paths.root} lacks its private/ directory, so it can be verified but not changed")
 
 
 class Ledger:
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
-        self.secrets = load(paths.secrets, Secrets)
-        self.seal = wire.decode(self.secrets.seal, Seal, "the seal")
-        self.plan = self.seal.plan
-        self.origin = origin_of(self.secrets.seal)
-        self.entropy = Entropy(None if self.secrets.seed is None else int(self.secrets.seed))
-        shards = range(self.plan.shards)
-        fresh = State(sizes=[{} for _ in shards], stages=[{} for _ in shards], key=self.seal.key)
-        self.state = load(paths.state, State) if paths.state.exists() else fresh
-        self.index = Index(paths, self.state.rosters)
-        self.suppression = Suppression(paths.suppressed)
-        self._to_suppress: list[Bytes] = []
+        self.files = {path.name: Guarded(path) for path in (paths.index, paths.suppressed, paths.notes)}
+        self.index_changed = False  # since it was saved
+        self.index = self._read_index()
+        self._read_lists()
+        self.log = OwnLog(paths.log, self.index.secrets.seal, self.notes.bookmark)
+        self.book, self.plan = self.log.book, self.log.book.plan
+        self.entropy = Entropy(None if self.index.secrets.seed is None else int(self.index.secrets.seed))
+        self._follow_log()
 
-    @property
-    def awaits_nonce(self) -> bool:
-        return self.seal.awaits_nonce and self.state.nonce is None
+    def refresh(self) -> None:
+        """Another process may have appended since."""
+        self._read_lists()
+        self.log.catch_up()
+        if len(self.index.rows) < self.book.membership.count:
+            self.index = self._read_index()
+        self._follow_log()
+
+    def catch_up(self) -> None:
+        self.log.catch_up()
+        self._follow_log()
 
     def require_seed(self) -> bytes:
-        if self.awaits_nonce:
+        if self.book.awaits_nonce:
             raise InputError(
                 "the run is sealed and waits for the auditor's nonce; "
                 f"go on with `poul record --out {self.paths.root} --resume --nonce TEXT`"
             )
-        return run_seed(self.origin, self.state.nonce or "")
+        return self.book.seed
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.from_bytes(self.index.secrets.schema)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return load_recipe(self.book.seal.program, self.plan)
+
+    def remaining(self) -> Indices:
+        """The positions that nobody has asked to remove."""
+        membership = self.book.membership
+        return np.flatnonzero(membership.removed_at[: membership.count] == NEVER)
 
     @property
-    def records(self) -> int:
-        if self.awaits_nonce:
-            return sum(self.state.rosters)
-        return sum(sum(sizes.values()) for sizes in self.state.sizes)
+    def owes_release(self) -> bool:
+        return not self.book.release or bool(self.book.changed_shards(self.book.size))
 
-    def schema(self) -> Schema:
-        return Schema.from_bytes(self.secrets.schema)
+    def _read_index(self) -> Index:
+        if content := self.files["index"].load():
+            index = Index.from_bytes(content.data)
+        elif release1.has_index(self.paths):
+            index, self.index_changed = self._import_secrets(), True
+        else:
+            raise InputError(
+                f"{self.paths.index} and its second copy are missing or damaged, so no id can be found. "
+                "Put one back from a backup"
+            )
+        if index.secrets.format > FORMAT:
+            raise InputError(f"{self.paths.index} was written by a newer poul; upgrade poul")
+        return index
 
-    def requested(self) -> set[int]:
-        """Positions that are asked for and not yet erased."""
-        return {*self.state.to_erase, *(p for request in self.state.pending for p in request.positions)}
+    def _import_secrets(self) -> Index:
+        secrets = release1.read_secrets(self.paths)
+        with suppress(msgspec.DecodeError, TypeError, KeyError):
+            sealed = msgspec.msgpack.decode(secrets.seal)["schema"] if secrets else None
+            if secrets and sealed == schema_commitment(secrets.schema_salt, secrets.schema):
+                return Index(secrets, np.zeros((0, ROW_BYTES), np.uint8))
+        raise _needs_backup(release1.secrets_path(self.paths))
 
-    def live_steps(self) -> int:
-        return sum(sum(shard_steps(self.plan, sizes).values()) for sizes in self.state.sizes)
+    def _read_lists(self) -> None:
+        """Those that any process may change while it holds the log's lock."""
+        self._left = release1.read_state(self.paths)  # by release 1, if that was the last to write here
+        stored = self.files["notes"].load()
+        self.notes = msgspec.msgpack.decode(stored.data, type=Notes) if stored else Notes()
+        self.saved_notes = bytes(stored.data) if stored else b""
+        if self._left:
+            self.notes.tickets |= {p.index: p.ticket for p in self._left.pending if p.ticket}
+            for export in self._left.exports:
+                self.notes.exports.setdefault(
+                    export.path, msgspec.structs.replace(export, since=self._left.entries)
+                )
+        self.outbox: Outbox = read_outbox(self.paths.outbox)
+        self._listed = self.files["suppressed"].load()
+        self._suppression: Suppression | None = None
 
-    def owed(self, also_removing: Sequence[int] = ()) -> dict[int, dict[int, int]]:
-        """Shard -> slice -> steps that the next release needs."""
-        sizes, stages = [dict(s) for s in self.state.sizes], [dict(s) for s in self.state.stages]
-        if also_removing:
-            _remove(sizes, stages, self.index.take("places", also_removing))
-        owed = {
-            shard: {
-                index: steps
-                for index, steps in shard_steps(self.plan, held).items()
-                if index not in stages[shard]
-            }
-            for shard, held in enumerate(sizes)
+    @property
+    def suppression(self) -> Suppression:
+        assert self._suppression
+        return self._suppression
+
+    def _follow_log(self) -> None:
+        book, listed = self.book, self._listed
+        if max(self._left.entries if self._left else 0, listed.log_size if listed else 0) > book.size:
+            raise self.log.outdated()
+        self._align_index()
+        self._suppression = self._suppression or self._recover_suppression()
+        self._suppress_new_entries()
+        self.notes.tickets |= {
+            index: self.outbox.ticket for index in self.outbox.due(book) if self.outbox.ticket
         }
-        return {shard: slices for shard, slices in owed.items() if slices}
-
-    def apply(self, signed: Signed, ticket: str = "") -> None:
-        match signed.entry:
-            case Roster() as roster:
-                self._enrol(roster)
-            case Nonce(value):
-                self.state.nonce = value
-                self._place(0)
-            case Stage() as stage:
-                self._adopt(signed.index, stage)
-            case Request() as request:
-                self._request(signed.index, request, ticket)
-            case Release() as release:
-                self._release(signed.index, release)
-            case Rotation(key):
-                self.state.key = key
-                self.state.rotations.append(bytes(signed.stored))
-
-    def flush(self) -> None:
-        """Write the suppression list's new entries in one go."""
-        if self._to_suppress:
-            self.suppression.add(np.concatenate(self._to_suppress))
-            self._to_suppress = []
-
-    def _enrol(self, roster: Roster) -> None:
-        number = len(self.state.rosters)
-        self.state.rosters.append(roster.count)
-        held = self.paths.roster(number) / "erased.npy"
-        if not held.exists() or self.index.column(number, "commitments").tobytes() != roster.commitments:
-            self._stand_in(number, roster)
-        declared = roster.declared()
-        if declared is not None:
-            self.index.write(number, {"declared": declared})
-        self.flush()
-        self.suppression.discard(
-            np.concatenate([self.index.column(number, name) for name in ("ids", "owners")])
-        )
-        if not self.awaits_nonce:
-            self._place(number)
-
-    def _stand_in(self, number: int, roster: Roster) -> None:
-        """An index for a roster whose records this copy of the run never had."""
-        columns: dict[str, NDArray[Any]] = {
-            "commitments": as_rows(roster.commitments),
-            "tags": as_rows(roster.owners),
+        self.notes.tickets = {
+            index: text for index, text in self.notes.tickets.items() if index >= book.served
         }
-        columns |= {
-            name: np.zeros((roster.count, width), np.uint8) for name, width in PRIVATE_COLUMNS.items()
-        }
-        self.index.write(number, columns | {"erased": np.zeros(roster.count, bool)})
 
-    def _place(self, number: int) -> None:
-        places = self._placement(number)
-        self.index.write(number, {"places": places.astype(np.uint32)})
-        if not self.index.column(number, "ids").any():
-            self.state.lost.append(number)
-        elif self.paths.incoming(number).exists():
-            intake.distribute(self.paths, number, self.index.start(number), places)
-        cells, counts = np.unique(places[:, 0] << 32 | places[:, 1], return_counts=True)
-        for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
-            self.state.sizes[cell >> 32][cell & 0xFFFFFFFF] = count
-            self.state.touched.add(cell >> 32)
-        self.state.owes_release = True
-
-    def _placement(self, number: int) -> NDArray[np.int64]:
-        if (self.paths.roster(number) / "declared.npy").exists():
-            return np.array(self.index.column(number, "declared"), np.int64)
-        tags = self.index.column(number, "tags")
-        places = derived_placement(self.require_seed(), tags, self.plan)
-        if number:
-            known = Lookup(self.index.whole("tags", number)).find(tags)
-            places[known >= 0, 0] = self.index.take("places", known[known >= 0])[:, 0]
-            places[:, 1] = self.plan.slices + number - 1
-        return places
-
-    def _adopt(self, index: int, stage: Stage) -> None:
-        stages = self.state.stages[stage.shard]
-        _drop_from(stages, stage.slice)
-        self.state.touched.add(stage.shard)
-        if self.plan.privacy:
-            records = stage_sizes(self.plan, self.state.sizes[stage.shard])[stage.slice]
-            self.state.spent[stage.key] = Spend(stage.shard, records, stage.parent is None)
-        opening = evidence_files.find_opening(
-            self.paths.root, evidence.stage_stem(stage.shard, stage.slice, stage.key)
+    def _recover_suppression(self) -> Suppression:
+        listed, left, path = self._listed, self._left, self.paths.suppressed
+        newer_elsewhere = (
+            left and listed and left.entries > listed.log_size and path in self.files[path.name].faulty
         )
-        continues = stage.parent == (stages[max(stages)].index if stages else None)
-        if continues and opening and opening.commitments(self.plan.segment) == stage.checkpoints:
-            stages[stage.slice] = Logged(index, stage.key)
+        if listed and not (newer_elsewhere and path.exists()):
+            return Suppression(listed.data, listed.log_size)
+        # Release 1 keeps the list without a checksum. Of a damaged one, each hash that is left still counts.
+        data = path.read_bytes() if path.exists() else b""
+        found = Suppression(data, left.entries if left else 0)
+        last_roster = max(self.book.rosters)
+        at_least = NAME_BYTES * sum(last_roster < index < found.log_size for index in self.book.requests)
+        unchecked = left is not None or not self.files["index"].copies[0].exists()
+        whole = unchecked and path.exists() and len(data) >= 2 * at_least and not len(data) % NAME_BYTES
+        erased_any = min(self.book.requests, default=NEVER) < self.book.served
+        if not whole and (erased_any or self.book.seal.supersedes):
+            found.add(INCOMPLETE)
+        found.log_size, found.changed = found.log_size if whole else 0, True
+        return found
 
-    def _request(self, index: int, request: Request, ticket: str) -> None:
-        positions = self.index.positions_of(as_rows(request.records))
-        places = self.index.take("places", positions)
-        _remove(self.state.sizes, self.state.stages, places)
-        self.state.touched.update(places[:, 0].tolist())
-        self.state.pending.append(Pending(index, request.received, positions, ticket))
-        self.state.requests += 1
-        self.state.owes_release = True
-        for export in self.state.exports:
-            export.requests += min(positions) < export.positions
-        ids, owners = self.index.take("ids", positions), self.index.take("owners", positions)
-        indexed = ids.any(axis=1)
-        owner = owners[indexed][:1]
-        self._to_suppress += [ids[indexed], owner if request.owner else once_present(owner)]
+    def _align_index(self) -> None:
+        """Gives each logged position its row, and blanks any row that belongs to another roster."""
+        index, membership, known = self.index, self.book.membership, len(self.index.rows)
+        if known < membership.count:
+            index.rows = np.pad(index.rows, [(0, membership.count - known), (0, 0)])
+        checks = first_words(index.column("checks")[: membership.count])
+        foreign = (checks != 0) & (checks != first_words(membership.commitments[: membership.count]))
+        index.rows[: membership.count][foreign] = 0
+        self.index_changed |= known < membership.count or bool(foreign.any())
+        if known < membership.count and release1.has_index(self.paths):
+            self._import_rows(known)
 
-    def _release(self, index: int, release: Release) -> None:
-        state = self.state
-        tips = tuple(stages[max(stages)].index for stages in state.stages if stages)
-        sizes = [sum(held.values()) for held in state.sizes]
-        whole = tips == release.stages
-        state.released = Released(
-            index, release.date, [dict(stages) for stages in state.stages], sizes, whole
+    def _import_rows(self, known: int) -> None:
+        index, first = self.index, 0
+        for number, roster in enumerate(self.book.rosters.values()):
+            rows = release1.read_rows(self.paths, number, roster) if first >= known else None
+            if isinstance(rows, Path):
+                raise _needs_backup(rows)
+            if rows is not None:
+                index.rows[first : first + roster.count] = rows
+            first += roster.count
+        if not known and not index.secrets.canonical_names:
+            numbered = release1.is_numbered(index, self.schema.id is not None)
+            index.secrets = msgspec.structs.replace(index.secrets, numbered=numbered)
+
+    def _suppress_new_entries(self) -> None:
+        """A request bars its people. A roster lifts that from those whom it takes back."""
+        book, suppression, barred = self.book, self.suppression, list[Bytes]()
+        for index in range(max(suppression.log_size, 2), book.size):
+            suppression.changed |= index in book.requests or index in book.rosters
+            if request := book.requests.get(index):
+                barred += [] if self.outbox.withdraws(index, request) else self._marks(request)
+            elif index in book.rosters:
+                suppression.add(_joined(barred))
+                positions = book.membership.listed_by(index)
+                suppression.discard(_joined([self._bars(positions, "ids"), self._bars(positions, "owners")]))
+                barred = []
+        barred += [whole_hashes(draft.bars) for draft in self.outbox.due(book).values()]
+        suppression.add(_joined(barred))
+        suppression.log_size = book.size
+
+    def _marks(self, request: Request) -> list[Bytes]:
+        positions = self.book.membership.named_by(request)
+        positions = positions[self.index.take("ids", positions).any(axis=1)]
+        owner = positions[:1]
+        whole_owner = (
+            self._bars(owner, "owners") if request.owner else once_present(self.index.take("owners", owner))
         )
-        state.to_erase += [position for request in state.pending for position in request.positions]
-        state.to_sweep |= state.touched
-        state.pending, state.touched, state.owes_release, state.unsettled = [], set(), not whole, True
+        return [self._bars(positions, "ids"), whole_owner]
+
+    def _bars(self, positions: Indices, column: str) -> Bytes:
+        """The hashes that keep these records' ids, or their owners, from being added."""
+        take = self.index.take
+        bars = [take(column, positions), loose_marks(take(f"loose_{column}", positions))]
+        if column == "ids" and self.index.secrets.numbered:
+            bars.append(content_marks(take("fingerprints", positions)))
+        return _joined(bars)
 
 
-def _remove(sizes: list[dict[int, int]], stages: list[dict[int, Logged]], places: NDArray[Any]) -> None:
-    for (shard, slice_index), count in Counter(map(tuple, places.tolist())).items():
-        sizes[shard][slice_index] -= count
-        _drop_from(stages[shard], slice_index)
+def _joined(parts: list[Bytes]) -> Bytes:
+    return np.concatenate([np.zeros((0, NAME_BYTES), np.uint8), *parts])
 
 
-def _drop_from(stages: dict[int, Logged], first: int) -> None:
-    for slice_index in [slice_index for slice_index in stages if slice_index >= first]:
-        del stages[slice_index]
+def _needs_backup(path: Path) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged, and this run has no second copy of it yet. Put it back from a backup"
+    )

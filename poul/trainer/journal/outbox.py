@@ -1,5 +1,6 @@
 """Receipts. Their private parts are saved before the requests are logged, so that a crash loses none."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -7,9 +8,11 @@ import msgspec
 from poul.protocol import wire
 from poul.protocol.errors import InputError
 from poul.protocol.files.receipt import Owner, Receipt
-from poul.protocol.log.merkle import Tree
-from poul.trainer.journal.ledger import Ledger
+from poul.protocol.log.entries import Request
+from poul.protocol.rulebook import Rulebook
+from poul.trainer.journal.tail import OwnLog
 from poul.trainer.store import disk
+from poul.trainer.store.index import Secrets
 
 
 class Draft(msgspec.Struct, frozen=True):
@@ -17,12 +20,39 @@ class Draft(msgspec.Struct, frozen=True):
     ids: tuple[str, ...]
     owner: Owner | None
     salts: tuple[bytes, ...]
+    bars: bytes = b""  # for the suppression list, beyond what the index gives
 
 
 class Outbox(msgspec.Struct, frozen=True):
+    """Both maps go by the index that the request will have."""
+
     directory: str = ""
     ticket: str = ""
-    drafts: dict[int, Draft] = {}  # by the index that the request will have
+    drafts: dict[int, Draft] = {}
+    withdrawals: dict[int, bytes] = {}  # requests for lost records, which bar nobody and get no receipt
+
+    def due(self, book: Rulebook) -> dict[int, Draft]:
+        """The drafts whose requests reached the log."""
+        logged = {index: wire.encode(book.requests[index]) for index in self.drafts if index in book.requests}
+        return {index: self.drafts[index] for index in logged if logged[index] == self.drafts[index].request}
+
+    def withdraws(self, index: int, request: Request) -> bool:
+        return self.withdrawals.get(index) == request.records
+
+    def save(self, path: Path) -> None:
+        disk.replace(path, msgspec.msgpack.encode(self), mode=disk.OWNER_ONLY)
+
+
+def read_outbox(path: Path) -> Outbox:
+    try:
+        with suppress(FileNotFoundError):
+            return msgspec.msgpack.decode(path.read_bytes(), type=Outbox)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(
+            f"{path} is damaged. It held the receipts of an interrupted `forget`; delete it to go on "
+            "without them"
+        ) from error
+    return Outbox()
 
 
 def prepare_directory(directory: Path, run: Path) -> Path:
@@ -44,23 +74,24 @@ def prepare_directory(directory: Path, run: Path) -> Path:
     return directory
 
 
-def deliver(ledger: Ledger, tree: Tree, index: int, draft: Draft, directory: Path) -> Path:
+def deliver(log: OwnLog, secrets: Secrets, index: int, draft: Draft, directory: Path) -> Path:
     """The name is unique to the request, so delivering it again replaces it."""
+    tree = log.reader.tree
     receipt = Receipt(
         format="poul-receipt/1",
         ids=draft.ids,
         owner=draft.owner,
-        head=ledger.state.head,
+        head=log.head.note,
         index=index,
         request=draft.request,
         proof=tuple(tree.inclusion_proof(index)),
         salts=draft.salts,
-        schema=ledger.secrets.schema,
-        schema_salt=ledger.secrets.schema_salt,
-        seal=ledger.secrets.seal,
-        rotations=tuple(ledger.state.rotations),
+        schema=secrets.schema,
+        schema_salt=secrets.schema_salt,
+        seal=secrets.seal,
+        rotations=tuple(log.rotations),
     )
-    path = directory / f"receipt-{ledger.origin[-8:]}-{index}-{tree.leaf(index)[:4].hex()}.json"
+    path = directory / f"receipt-{log.book.origin[-8:]}-{index}-{tree.leaf(index)[:4].hex()}.json"
     disk.make_directory(directory, 0o700)
     disk.replace(path, wire.encode_json(receipt), mode=disk.OWNER_ONLY)
     return path

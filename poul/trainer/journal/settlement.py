@@ -1,120 +1,160 @@
-"""What follows a logged release: the new model replaces the old, and all that it superseded is erased."""
+"""Bringing the model and the evidence in line with the log, without training.
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+After a release, the new model replaces the old, and all that it superseded is erased. The same steps
+finish an interrupted command, and erase again what a file from a backup has brought back.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import filelock
 import numpy as np
-import safetensors
 
 from poul.protocol import wire
 from poul.protocol.files import evidence
-from poul.protocol.files.evidence import Opening
-from poul.protocol.files.model import Manifest, model_tensors
-from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors, dump_tensors, tensors_digest
-from poul.protocol.hashing import SALT_BYTES, tagged
+from poul.protocol.files.evidence import Opening, Slice
+from poul.protocol.files.model import manifest_for, model_tensors
+from poul.protocol.files.tensors import Tensors, dump_tensors, released, tensors_digest
+from poul.protocol.rulebook import LoggedStage
+from poul.protocol.samplers import Positions
+from poul.trainer.journal.inspection import Inspection
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import disk, evidence_files
-from poul.trainer.store.state import Logged, Released
+from poul.trainer.store.incoming import Incoming
 
 
-def last_stems(stages: Sequence[Mapping[int, Logged]]) -> dict[int, str]:
-    return {
-        shard: evidence.stage_stem(shard, max(held), held[max(held)].key)
-        for shard, held in enumerate(stages)
-        if held
-    }
-
-
-def manifest_bytes(ledger: Ledger, sizes: Sequence[int], last: Mapping[int, Opening]) -> bytes:
-    """The salt follows from the last stages' salts, so it survives a crash and is erased with them."""
-    secrets = ledger.secrets
-    salt = tagged("model-salt", secrets.schema_salt, *(last[shard].salt for shard in sorted(last)))[
-        :SALT_BYTES
-    ]
-    program = ledger.seal.program
-    return wire.encode(
-        Manifest(
-            ledger.seal.format,
-            ledger.origin,
-            ledger.plan,
-            program,
-            secrets.schema,
-            secrets.schema_salt,
-            tuple(sizes),
-            salt,
-        )
-    )
-
-
-def settle(ledger: Ledger, released: Released) -> None:
-    """Safe to repeat from any point.
+def settle(ledger: Ledger, inspection: Inspection) -> list[str]:
+    """Returns what it mended. Erasure goes ahead even if the model cannot be written.
 
     The model goes first: while old stages remain, a verifier can put an old model down to a crash.
     """
-    if released.whole:
-        _write_model(ledger, released)
-    else:
-        disk.remove(disk.temporary_name(ledger.paths.model))
-        disk.remove(ledger.paths.model)
-        disk.sync(ledger.paths.root)
-    for shard in sorted(ledger.state.to_sweep):
-        _sweep(ledger, shard, released.stages[shard])
-    _erase_records(ledger, ledger.state.to_erase)
-
-
-def _sweep(ledger: Ledger, shard: int, live: Mapping[int, Logged]) -> None:
-    """Remove every stage's files but the live ones', also of attempts that were never logged."""
-    directory = ledger.paths.root / evidence.shard_directory(shard)
-    if not directory.is_dir():
-        return
-    kept = {evidence.stage_stem(shard, index, stage.key).rpartition("/")[2] for index, stage in live.items()}
-    with filelock.FileLock(ledger.paths.shard_lock(shard)):  # waits for a worker that outlived its command
-        for path in list(directory.iterdir()):
-            superseded = path.name.startswith("stage-") and path.name.partition(".")[0] not in kept
-            if superseded or path.suffix == disk.TEMPORARY:
-                disk.remove(path)
-        disk.sync(directory)
-
-
-def _erase_records(ledger: Ledger, positions: list[int]) -> None:
-    if not positions:
-        return
-    root, by_slice = ledger.paths.root, defaultdict(list)
-    for position, place in zip(positions, ledger.index.take("places", positions).tolist(), strict=True):
-        by_slice[tuple(place)].append(position)
-    for (shard, slice_index), erased in by_slice.items():
-        path = root / evidence.records_name(shard, slice_index)
-        if not path.exists():
-            continue
-        records = evidence_files.read_slice(root, shard, slice_index)
-        kept = ~np.isin(records.positions, erased)
-        if kept.any():
-            evidence_files.write_slice(root, shard, slice_index, records.select(kept))
-        else:
-            disk.remove(path)
-            disk.sync(path.parent)
-    ledger.index.erase(positions)
-
-
-def _write_model(ledger: Ledger, released: Released) -> None:
-    root, stems = ledger.paths.root, last_stems(released.stages)
-    last = {shard: evidence_files.read_opening(root, stem) for shard, stem in stems.items()}
-    shards = {shard: _read_weights(ledger, stem, last[shard]) for shard, stem in stems.items()}
-    tensors = model_tensors(
-        manifest_bytes(ledger, released.sizes, last), shards, evidence_files.read_base(root)
-    )
-    disk.replace(ledger.paths.model, dump_tensors(tensors))
-
-
-def _read_weights(ledger: Ledger, stem: str, opening: Opening) -> Tensors:
-    path = ledger.paths.root / evidence.checkpoint_name(stem, len(opening.loss_values()))
+    book, mended = ledger.book, list[str]()
+    if book.awaits_nonce:
+        return mended
+    _distribute(ledger)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
-            weights = {name: file.get_tensor(name) for name in names}
-    except (FileNotFoundError, safetensors.SafetensorError) as error:
-        raise evidence_files.damaged(path) from error
-    if tensors_digest(weights) != opening.states[-1].weights:
-        raise evidence_files.damaged(path)
-    return weights
+        mended += _settle_model(ledger, inspection)
+    except OSError:
+        disk.remove_all([ledger.paths.model])  # it still holds whoever has left, and can be written again
+        raise
+    finally:
+        owed = book.owed(book.size)
+        for shard in book.membership.used_shards:
+            stages = [*(stage.schedule for stage in book.live.get(shard, ())), *owed.get(shard, ())]
+            _sweep(ledger, shard, {evidence_files.stem_of(stage) for stage in stages})
+            mended += _settle_records(ledger, inspection, shard)
+    return mended
+
+
+def manifest_bytes(ledger: Ledger, sizes: Mapping[int, int], last: Mapping[int, Opening]) -> bytes:
+    book, secrets = ledger.book, ledger.index.secrets
+    salts = {shard: opening.salt for shard, opening in last.items()}
+    return wire.encode(
+        manifest_for(book.origin, book.seal, secrets.schema, secrets.schema_salt, sizes, salts)
+    )
+
+
+def _settle_model(ledger: Ledger, inspection: Inspection) -> Iterator[str]:
+    paths = ledger.paths
+    if inspection.model_is_current() and inspection.base_is_whole():
+        return disk.remove_all([disk.temporary_name(paths.model)])
+    old = inspection.model_file()
+    if not inspection.base_is_whole() and old and old.base.keys() == ledger.recipe.base_digests:
+        evidence_files.write_base(paths.root, old.base)
+        yield f"{paths.root / evidence.BASE} was missing or damaged, and has been restored from the model"
+    if inspection.model_is_current():
+        return
+    ends = {
+        shard: _end(ledger, inspection, stages[-1], old.shards if old else {})
+        for shard, stages in ledger.book.live.items()
+    }
+    whole = {shard: end for shard, end in ends.items() if end}
+    if len(whole) < len(ends) or not inspection.base_is_whole():
+        return disk.remove_all([disk.temporary_name(paths.model), paths.model])  # until the stages are mended
+    manifest = manifest_bytes(ledger, ledger.book.sizes, {shard: end[0] for shard, end in whole.items()})
+    weights = {shard: end[1] for shard, end in whole.items()}
+    disk.replace(
+        paths.model, dump_tensors(model_tensors(manifest, weights, evidence_files.read_base(paths.root)))
+    )
+    if inspection.model_is_current():
+        yield f"{paths.model} was missing, damaged or out of date, and has been written again"
+
+
+def _end(
+    ledger: Ledger, inspection: Inspection, stage: LoggedStage, earlier: Mapping[int, Tensors]
+) -> tuple[Opening, Tensors] | None:
+    """A shard's last opening and its weights, which the earlier model has too if the shard is unchanged."""
+    if (opening := inspection.opening(stage)) is None:
+        return None
+    weights = earlier.get(stage.entry.shard)
+    if weights is not None and tensors_digest(weights) == opening.states[-1].weights:
+        return opening, weights
+    state = evidence_files.find_checkpoint(ledger.paths.root, stage.schedule, opening, stage.entry.steps)
+    return None if state is None else (opening, released(state))
+
+
+def _sweep(ledger: Ledger, shard: int, stems: set[str]) -> None:
+    """Removes the files of every other stage, also of attempts that were never logged."""
+    directory, kept = ledger.paths.root / evidence.shard_directory(shard), {Path(stem).name for stem in stems}
+
+    def superseded() -> list[Path]:
+        stages = (path for path in directory.glob("stage-*") if path.name.partition(".")[0] not in kept)
+        return [*stages, *directory.glob(f"*{disk.TEMPORARY}")]
+
+    if superseded():
+        with filelock.FileLock(
+            ledger.paths.shard_lock(shard)
+        ):  # waits for a worker that outlived its command
+            disk.remove_all(superseded())
+
+
+def _distribute(ledger: Ledger) -> None:
+    """Moves the waiting rows of logged rosters into the evidence, and drops those of any other."""
+    book, membership, root = ledger.book, ledger.book.membership, ledger.paths.root
+    waiting = list(ledger.paths.private.glob("incoming-*"))
+    for number, index in enumerate(book.rosters if waiting else ()):
+        incoming = Incoming(ledger.paths, number)
+        if incoming.folder not in waiting:
+            continue
+        positions = membership.listed_by(index)
+        places = membership.shards[positions].astype(np.int64) << 32 | membership.slices(
+            positions, book.served
+        )
+        order = np.argsort(places, kind="stable")
+        cells, starts = np.unique(places[order], return_index=True)
+        groups = incoming.read(
+            positions[0], np.split(positions[order], starts[1:]), ledger.schema.layout.record_bytes
+        )
+        for cell, records in zip(cells.tolist(), groups, strict=False):
+            path = root / evidence.records_name(cell >> 32, cell & 0xFFFFFFFF)
+            beside = path.with_stem(f"{path.stem}-from-{number}")  # `_settle_records` merges the two
+            evidence_files.write_slice(beside if path.exists() else path, records)
+    disk.remove_all(waiting)
+
+
+def _settle_records(ledger: Ledger, inspection: Inspection, shard: int) -> Iterator[str]:
+    """Makes each file hold just its own records, from whichever of the shard's files has them."""
+    root, width = ledger.paths.root, ledger.schema.layout.record_bytes
+    wanted = {root / name: (name, positions) for name, positions in inspection.records_files(shard).items()}
+    others = [path for path in evidence_files.records_files(root, shard) if path not in wanted]
+    for path, (name, positions) in wanted.items():
+        if not inspection.holds_exactly(name, positions):
+            sources = [evidence_files.find_slice(source, width) for source in (path, *others)]
+            if _rewrite(ledger, path, positions, sources):
+                yield f"{path} did not hold just the records that the log lists, and has been put right"
+    disk.remove_all(others)
+
+
+def _rewrite(ledger: Ledger, path: Path, positions: Positions, sources: list[Slice | None]) -> bool:
+    """Returns whether that made the file whole. One that cannot be read is left for its owner to look at."""
+    commitments, held = ledger.book.membership.commitments[positions], sources[0]
+    salts, rows, found = evidence_files.gather(sources, commitments, ledger.schema.layout.record_bytes)
+    records = Slice(positions, salts, rows).select(found)
+    unchanged = held is not None and all(
+        map(np.array_equal, held.tensors().values(), records.tensors().values())
+    )
+    if not found.any():
+        disk.remove_all([] if held is None else [path])
+    elif not unchanged:
+        evidence_files.write_slice(path, records)
+    return bool(found.all())

@@ -1,33 +1,37 @@
-"""The one process that may write to a run. Opening it first finishes whatever a crash interrupted."""
+"""Appending to a run's log. Opening a writer first finishes whatever a crash interrupted.
+
+There are two locks. One command at a time trains and erases, and holds the run's lock throughout. Any
+number may log requests meanwhile: each append takes the log's lock, for a moment.
+"""
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import filelock
+import msgspec
 
 from poul.protocol.errors import InputError, Invalid
-from poul.protocol.limits import Limits
-from poul.protocol.log.entries import Entry, Rotation
-from poul.protocol.log.frames import Reader, signed_frames
-from poul.protocol.log.merkle import Tree
+from poul.protocol.log.entries import Entry
+from poul.protocol.log.frames import signed_frames
 from poul.protocol.log.signing import SigningKey, public_key
 from poul.support.keys import Passphrase
 from poul.trainer.journal import outbox, settlement
-from poul.trainer.journal.ledger import Ledger
-from poul.trainer.journal.outbox import Outbox
-from poul.trainer.store import disk, keyring
-from poul.trainer.store.state import Export, Paths, State, load, save
+from poul.trainer.journal.inspection import Inspection
+from poul.trainer.journal.ledger import Ledger, require_run
+from poul.trainer.store import disk, keyring, release1
+from poul.trainer.store.guarded import SPARE
+from poul.trainer.store.paths import Paths
 
-# The trainer's own log is not hostile, and may outgrow what an auditor takes by default.
-OWN_LOG = Limits(entry_bytes=2**32, entries=2**62)
+POLL_SECONDS = 0.005
+LISTS = ("suppressed", "notes")
+RESTORED = "missing, damaged or out of date, and has been restored from its second copy"
 
 
 class Busy(InputError):
-    """Another process is writing to the run."""
+    """Another process is training the run."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +47,16 @@ def today() -> datetime.date:
     return datetime.datetime.now(datetime.UTC).date()
 
 
-def require_run(paths: Paths) -> None:
-    if not paths.log.is_file():
-        raise InputError(
-            f"{paths.root} is not a run: it has no {paths.log.name}. Give a directory of `poul record`"
-        )
-    if not paths.secrets.is_file():
-        raise InputError(f"{paths.root} lacks its private/ directory, so it can be verified but not changed")
-
-
 @contextmanager
 def locked(paths: Paths) -> Iterator[None]:
     lock = filelock.FileLock(paths.lock, timeout=0, thread_local=False)
     try:
         lock.acquire()
     except filelock.Timeout as error:
-        raise Busy(f"another command is writing to {paths.root}; run this one when it has ended") from error
+        raise Busy(
+            f"another command is writing to {paths.root}; run this one when it has ended. "
+            "Only `poul forget --defer` need not wait"
+        ) from error
     try:
         yield
     finally:
@@ -71,123 +69,141 @@ def writing(access: Access, receipts: Path | None = None) -> Iterator["Writer"]:
     paths = Paths(access.root)
     require_run(paths)
     with locked(paths):
-        paths.private.chmod(0o700)  # a copy or a checkout may have lost it
-        writer = Writer(access)
-        writer.catch_up(receipts)
+        writer = Writer(access, receipts)
+        writer.warnings += writer.settle()
         yield writer
 
 
 class Writer:
-    def __init__(self, access: Access) -> None:
-        self.access = access
-        self.paths = Paths(access.root)
-        self.ledger = Ledger(self.paths)
-        self.state = self.ledger.state
-        self.receipts: list[Path] = []
+    """By itself it may log requests. All else needs the run's lock, which `writing` holds."""
 
-    @cached_property
+    def __init__(self, access: Access, receipts: Path | None = None) -> None:
+        self.access, self.paths, self._other_directory = access, Paths(access.root), receipts
+        self.receipts: list[Path] = []
+        self.warnings: list[str] = []  # about what was mended
+        self._appended: list[tuple[int, bytes, Sequence[Entry]]] = []  # where each head was to go
+        self._key: SigningKey | None = None
+        require_run(self.paths)
+        self.paths.private.chmod(0o700)  # a copy or a checkout may have lost it
+        self._lock = filelock.FileLock(self.paths.log_lock, thread_local=False, poll_interval=POLL_SECONDS)
+        with self._lock:
+            self.ledger = Ledger(self.paths)
+            self.book, self.inspection = self.ledger.book, Inspection(self.ledger)
+            self.warnings += [f"{path} was {RESTORED}" for path in self.inspection.faulty_copies(LISTS)]
+            self._record()
+
+    @property
     def key(self) -> SigningKey:
-        return keyring.find(self.paths, self.state.key, self.access.key, self.access.passphrase)
+        current = self.ledger.log.keys[-1]
+        if self._key is None or public_key(self._key) != current:
+            self._key = keyring.find(self.paths, current, self.access.key, self.access.passphrase)
+        return self._key
+
+    @contextmanager
+    def appending(self) -> Iterator[None]:
+        """Inside this, the ledger is current and nobody else appends."""
+        outermost = not self._lock.is_locked
+        with self._lock:
+            if outermost:
+                self.ledger.refresh()
+                self._record()
+            yield
 
     def commit(self, entries: Sequence[Entry], key: SigningKey | None = None) -> None:
-        """Log the entries under one head, and do all that follows from them."""
-        tree = Tree(self.state.entries, self.state.frontier)
-        frames, head = signed_frames(entries, self.ledger.origin, tree, key or self.key)
-        # The head follows only once its entries are durable, so a signed head is never cut away.
-        self.append(frames)
-        self.append(head, self.state.length + len(frames))
-        self.catch_up()
+        """Signs the entries under one head, once the rulebook has allowed each. After an error, stop."""
+        signer = key or self.key
+        with self.appending():
+            for entry in entries:
+                self.judge(entry)
+                self.book.admit(entry)
+            reader = self.ledger.log.reader
+            frames, head = signed_frames(entries, self.book.origin, reader.tree, signer)
+            self._appended.append((reader.length + len(frames), head, entries))
+            self._key = signer
+            # The head follows only once its entries are durable, so a signed head is never cut away.
+            self._write(frames, reader.length)
+            self.append(head, reader.length + len(frames))
 
-    def append(self, data: bytes, offset: int | None = None) -> None:
-        disk.write(self.paths.log, data, offset=offset or self.state.length)
+    def judge(self, entry: Entry) -> None:
+        try:
+            self.book.judge(entry)
+        except Invalid as error:
+            raise InputError(f"poul did not sign this, since an auditor would reject it: {error}") from error
+
+    def append(self, signed: bytes, offset: int) -> None:
+        self._write(signed, offset)
+        self.ledger.catch_up()
+        self._record()
+
+    def has_logged(self, kind: type[Entry]) -> bool:
+        """Whether a head that this writer signed over such an entry is in the file, whatever failed since."""
+        with suppress(OSError), self.paths.log.open("rb") as log:
+            for offset, head, entries in self._appended:
+                log.seek(offset)
+                if log.read(len(head)) == head and any(isinstance(entry, kind) for entry in entries):
+                    return True
+        return False
+
+    def save_index(self) -> None:
+        with self._lock:
+            self.ledger.files["index"].save(self.ledger.index.to_bytes())
+            self.ledger.index_changed = False
+
+    def save_lists(self) -> None:
+        """Call it inside `appending`."""
+        ledger, suppression = self.ledger, self.ledger.suppression
+        if suppression.changed or ledger.files["suppressed"].faulty:
+            ledger.files["suppressed"].save(suppression.hashes.tobytes(), suppression.log_size)
+            suppression.changed = False
+        disk.remove_all([self.paths.outbox])  # before the bookmark passes the leaves that its receipts need
+        ledger.outbox, ledger.notes.bookmark = outbox.Outbox(), ledger.log.bookmark()
+        notes = msgspec.msgpack.encode(ledger.notes)
+        if notes != ledger.saved_notes or ledger.files["notes"].faulty:
+            ledger.files["notes"].save(notes)
+            ledger.saved_notes = notes
+
+    def settle(self) -> list[str]:
+        """Brings every file in line with the log. Safe to repeat from any point. Returns what it mended."""
+        mended = [f"{path} was {RESTORED}" for path in self.inspection.faulty_copies(["index"])]
+        try:
+            mended += settlement.settle(self.ledger, self.inspection)
+        finally:
+            self._settle_private()
+        self.inspection.save()
+        return mended
+
+    def _settle_private(self) -> None:
+        ledger, membership, private = self.ledger, self.book.membership, self.paths.private
+        erased = ledger.index.named()[: membership.count] & (
+            membership.removed_at[: membership.count] < self.book.served
+        )
+        if erased.any() or len(ledger.index.rows) > membership.count:  # the latter were never logged
+            ledger.index.rows = ledger.index.rows[: membership.count]
+            ledger.index.rows[erased], ledger.index_changed = 0, True
+        with self._lock:
+            if ledger.index_changed or ledger.files["index"].faulty:
+                self.save_index()
+            release1.keep_current(self.paths, self.book, ledger.index)
+            disk.remove_all(
+                p for folder in (private, private / SPARE) for p in folder.glob(f"*{disk.TEMPORARY}")
+            )
+        keyring.drop_earlier(self.paths, ledger.log.keys)
+
+    def _write(self, data: bytes, offset: int) -> None:
+        disk.write(self.paths.log, data, offset=offset)
         disk.sync(self.paths.log)
 
-    def catch_up(self, receipts: Path | None = None) -> None:
-        """Apply what the log holds beyond the state, cut a torn tail, and finish any erasure."""
-        if tail := self._tail():
-            self._apply(tail, receipts)
-        self._clear_leftovers()
-        if self.state.unsettled and self.state.released:
-            settlement.settle(self.ledger, self.state.released)
-            self.state.unsettled, self.state.to_erase, self.state.to_sweep = False, [], set()
-            self.save()
-
-    def save(self) -> None:
-        save(self.paths.state, self.state)
-
-    def rotate(self, new: SigningKey, source: Path | None) -> None:
-        if public_key(new) in (self.state.key, self.ledger.seal.key):
-            raise InputError("the run has used this key already; make a new one with `poul keygen`")
-        self.ledger.require_seed()  # the nonce must follow the seal directly
-        rotation = Rotation.sign(self.ledger.origin, self.state.entries, self.key, new)
-        keyring.keep(self.paths, new, source)
-        self.commit([rotation], new)
-        self.key = new
-        keyring.drop_all_but(self.paths, self.state.key)
-
-    def register_export(self, path: Path) -> None:
-        """Remember a copy of the evidence, so that `status` can say when it holds someone forgotten."""
-        export = Export(
-            str(path.resolve()), today().isoformat(), sum(self.state.rosters), len(self.state.pending)
-        )
-        self.state.exports = [*(other for other in self.state.exports if other.path != export.path), export]
-        self.save()
-
-    def discard_unlogged(self) -> None:
-        """After a refusal. If the log has grown, what to keep is for the next writer to decide."""
-        if self.paths.log.stat().st_size == self.state.length and load(self.paths.state, State) == self.state:
-            self._clear_leftovers()
-
-    def reader(self) -> Reader:
-        state = self.state
-        tree = Tree(state.entries, state.frontier)
-        return Reader(self.ledger.origin, state.key, tree, state.length, limits=OWN_LOG)
-
-    def _tail(self) -> bytes:
-        head = self.state.head.encode()
-        with self.paths.log.open("rb") as log:
-            log.seek(self.state.length - len(head))
-            if log.read(len(head)) != head:
-                raise InputError(
-                    f"{self.paths.log} lacks the last head that this run signed, and writing to it would "
-                    "fork the log; put the newest log.bin back"
-                )
-            return log.read()
-
-    def _apply(self, tail: bytes, receipts: Path | None) -> None:
-        state, reader = self.state, self.reader()
-        try:
-            entries = list(reader.read(tail))
-        except Invalid as error:
-            raise InputError(
-                f"{self.paths.log} cannot be continued: {error}. Put an intact copy back"
-            ) from error
-        if reader.length < state.length + len(tail):
-            self.append(b"", reader.length)
-        if reader.head is None:
-            return
-        disk.sync(self.paths.log)  # no receipt for a head that a power cut could still take back
-        waiting = load(self.paths.outbox, Outbox) if self.paths.outbox.exists() else Outbox()
-        due = {}
-        for signed in entries:
-            draft = waiting.drafts.get(signed.index)
-            if draft and draft.request == signed.stored:
-                due[signed.index] = draft
-            self.ledger.apply(signed, waiting.ticket if signed.index in due else "")
-        self.ledger.flush()
-        state.length, state.head = reader.length, reader.head.note
-        state.entries, state.frontier = reader.tree.size, reader.tree.frontier()
-        directory = receipts if receipts and not Path(waiting.directory).is_dir() else Path(waiting.directory)
-        self.receipts += [outbox.deliver(self.ledger, reader.tree, *item, directory) for item in due.items()]
-        self.save()
-
-    def _clear_leftovers(self) -> None:
-        """Rows that are placed or were never logged, and the drafts of receipts."""
-        unlogged = self.paths.roster(len(self.state.rosters))
-        leftovers = [self.paths.outbox, unlogged, *self.paths.private.glob(f"*{disk.TEMPORARY}")]
-        if not self.ledger.awaits_nonce:
-            leftovers += self.paths.private.glob("incoming-*")
-        if present := [path for path in leftovers if path.exists()]:
-            for path in present:
-                disk.remove(path)
-            disk.sync(self.paths.private)
+    def _record(self) -> None:
+        """Cuts a torn tail, delivers the receipts that are due, and saves what follows from the log."""
+        ledger = self.ledger
+        if ledger.log.torn:
+            self._write(b"", ledger.log.reader.length)
+            ledger.log.torn = False
+        elif ledger.notes.bookmark != ledger.log.bookmark():
+            disk.sync(self.paths.log)  # nothing may follow from a head that a power cut could still take back
+        directory = Path(ledger.outbox.directory)
+        if self._other_directory and not directory.is_dir():
+            directory = self._other_directory
+        for index, draft in ledger.outbox.due(self.book).items():
+            self.receipts.append(outbox.deliver(ledger.log, ledger.index.secrets, index, draft, directory))
+        self.save_lists()

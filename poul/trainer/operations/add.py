@@ -1,44 +1,136 @@
-"""A later roster: new records become a further slice."""
+"""A later roster: new records join the open last slice, or open the next."""
+
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
 
 from poul.data import Records, Schema
+from poul.protocol.digests import DigestIndex
 from poul.protocol.errors import InputError
+from poul.protocol.log.entries import Roster
 from poul.support.wording import listing
-from poul.trainer.journal.writer import Writer
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.journal.writer import Access, Writer, writing
+from poul.trainer.outcome import Outcome, attempting, outcome
+from poul.trainer.store.index import first_words
 from poul.trainer.store.intake import Forgotten, Intake
+from poul.trainer.store.names import Similar
+from poul.trainer.train.coordinator import Compute, require_compute, serve
+
+FULL_SHARE = 0.5  # of all records; a last slice that holds so many is closed
+MANY_ADDED_SLICES = 5
 
 OWNERLESS = "the run groups records by owner, but the new ones have none: forgetting an owner will miss them"
+REPEATED = "these records are the ones that were added last, so they were not added again"
+UPGRADE = "in format 1 each `add` is one more stage for ever; `poul upgrade RUN` folds them into one"
 
 
-def add_roster(writer: Writer, records: Records, forgotten: Forgotten) -> list[str]:
-    """No request may be pending, since a corrected record takes the id of the old one. Returns warnings."""
-    ledger = writer.ledger
-    if _meaning(records.schema) != _meaning(ledger.schema()):
+def add(
+    access: Access,
+    read: Callable[[], Records],
+    forgotten: Forgotten,
+    similar: Similar | None,
+    defer: bool,
+    compute: Compute,
+) -> Outcome:
+    """Pending requests are served first, since a corrected record takes the id of the old one."""
+    with attempting(access.root, Roster) as attempt:
+        require_compute(compute)
+        records = read()
+        with writing(access) as writer:
+            attempt.writer = writer
+            writer.ledger.require_seed()
+            results = serve(writer, **compute) if writer.book.pending else []
+            writer.inspection.require_whole()
+            warnings = [*records.warnings, *add_roster(writer, records, forgotten, similar)]
+            attempt.logged = True
+            results += [] if defer else serve(writer, **compute)
+            return outcome(writer, results, warnings)
+
+
+def add_roster(
+    writer: Writer, records: Records, forgotten: Forgotten, similar: Similar | None = None
+) -> list[str]:
+    """Returns warnings."""
+    ledger, index, first = writer.ledger, writer.ledger.index, writer.book.membership.count
+    if _meaning(records.schema) != _meaning(ledger.schema):
         raise InputError(
             "the new records do not have the fields, columns and classes that the run was sealed with; "
             "read them with poul.data.read_as"
         )
-    number = len(writer.state.rosters)
-    intake = Intake(writer.paths, ledger.index, number, ledger.secrets.index_key, ledger.entropy, forgotten)
+    intake = Intake(writer.paths, index, len(writer.book.rosters), ledger.entropy)
     try:
-        intake.read(records)
-        if not intake.count:
-            return intake.warnings()
-        if intake.repeats_last_roster(records.numbered):
-            return ["these records are the ones that were added last, so they were not added again"]
-        if intake.taken_ids:
-            raise InputError(
-                f"the run has these ids already: {listing(intake.taken_ids)}. "
-                "To correct a record, forget it, then add it with --readmit"
-            )
-        intake.save()
-        start = ledger.index.start(number)
-        writer.commit([intake.roster()])
-    finally:
-        writer.discard_unlogged()
-    numbering = (
-        [f"the new records have the ids {start} to {start + records.count - 1}"] if records.numbered else []
+        intake.read(records, ledger.suppression, forgotten, similar)
+        if is_news := _is_news(ledger, intake, records.numbered):
+            warnings = [*intake.warnings, *_warnings(ledger, intake, records.numbered)]
+            writer.key  # noqa: B018 - fail before anything is written
+    except BaseException:
+        intake.discard()
+        raise
+    if not is_news:
+        intake.discard()
+        return intake.warnings + [REPEATED] * bool(intake.count)
+    index.rows = np.concatenate([index.rows, intake.save()])
+    writer.save_index()
+    writer.commit([msgspec.structs.replace(intake.roster(), slice=_open_slice(ledger))])
+    writer.settle()
+    return (
+        warnings + [f"the new records have the ids {first} to {first + records.count - 1}"] * records.numbered
     )
-    return [*intake.warnings(), *numbering, *([OWNERLESS] if intake.lacks_owners() else [])]
+
+
+def _is_news(ledger: Ledger, intake: Intake, numbered: bool) -> bool:
+    """False if every record was left out, or if this is the last `add` again, as after a crash."""
+    if not intake.count:
+        return False
+    last = slice(-ledger.book.rosters[max(ledger.book.rosters)].count, None)
+    compared = ["fingerprints"] if numbered else ["fingerprints", "ids"]  # row numbers run on
+    if all(
+        np.array_equal(
+            np.sort(first_words(intake.columns[name])), np.sort(first_words(ledger.index.column(name)[last]))
+        )
+        for name in compared
+    ):
+        return False
+    if intake.taken_ids:
+        raise InputError(
+            f"the run has these ids already: {listing(intake.taken_ids)}. "
+            "To correct a record, forget it, then add it with --readmit"
+        )
+    return True
+
+
+def _open_slice(ledger: Ledger) -> int | None:
+    """Each slice that is closed doubles the data, so their number grows with its logarithm.
+
+    With one sealed slice, a further stage would cost as much as training that one again.
+    """
+    book, remaining = ledger.book, ledger.remaining()
+    if book.format == 1:
+        return None
+    last = book.membership.last_slice
+    held = int((book.membership.slices(remaining, book.size) == last).sum())
+    return last + (book.plan.slices > 1 and held > 0 and held >= FULL_SHARE * len(remaining))
+
+
+def _warnings(ledger: Ledger, intake: Intake, numbered: bool) -> list[str]:
+    book, secrets, warnings = ledger.book, ledger.index.secrets, []
+    owners = ledger.index.column("owners")[ledger.index.named()]
+    if not intake.has_owners and (DigestIndex().add(owners) != np.arange(len(owners))).any():
+        warnings.append(OWNERLESS)
+    if numbered and book.requests and not secrets.numbered:
+        warnings.append(
+            "the new records have no ids, so someone who was forgotten cannot be recognised among them"
+        )
+    elif numbered and book.requests:
+        before = "" if secrets.canonical_names else ", and not at all if release 1 of poul forgot them"
+        warnings.append(
+            f"without ids, someone who was forgotten is recognised only by identical values{before}"
+        )
+    if book.format == 1 and len(book.rosters) >= MANY_ADDED_SLICES:
+        warnings.append(UPGRADE)
+    return warnings
 
 
 def _meaning(schema: Schema) -> object:

@@ -6,23 +6,24 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from poul.engine.model import decode_model
-from poul.protocol.errors import InputError, Invalid, Unsupported
+from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
 from poul.protocol.files.challenge import Challenge
-from poul.protocol.log.entries import Release, Stage
-from poul.protocol.log.frames import Log, read_log
+from poul.protocol.log.frames import read_log
 from poul.protocol.log.signing import Head
+from poul.protocol.rulebook import served_size
 from poul.support.documents import check_target, read_challenge
 from poul.support.tasks import Progress
-from poul.trainer.journal.writer import OWN_LOG, Access, Writer, writing
+from poul.trainer.journal.writer import Access, Writer, today, writing
 from poul.trainer.store import disk, evidence_files
-from poul.trainer.store.state import Logged, Released
+from poul.trainer.store.notes import Export
+from poul.trainer.train.coordinator import mend
 from poul.trainer.train.released_shard import Asked, ReleasedShard
 
 
@@ -35,6 +36,7 @@ class Exported:
     recomputed_steps: int
     pending_requests: int  # their records are part of the release, and so of the export
     head: str
+    warnings: list[str] = field(default_factory=list)  # about what was mended first
 
 
 def export(
@@ -55,65 +57,71 @@ def export(
     if isinstance(challenge, str | Path):
         challenge = read_challenge(Path(challenge))
     with writing(Access(root)) as writer:
-        logged = writer.paths.log.read_bytes()
-        log = read_log(logged, OWN_LOG)
-        released = _release_to_export(writer, log, challenge)
-        checked = {evidence.LOG: logged, evidence.MODEL: _checked_model(writer.paths.model, log, released)}
-        shards = [
-            ReleasedShard(writer.ledger, shard, _entries(log, stages), device)
-            for shard, stages in enumerate(released.stages)
-        ]
+        logged = _whole_release(writer, challenge, device)
+        shards = {s: ReleasedShard(writer.ledger, writer.inspection, s, device) for s in writer.book.live}
         asked = _asked(challenge, shards) if challenge else None
+        book, head, pending = writer.book, writer.ledger.log.head.note, len(writer.book.pending)
+        checked = {evidence.LOG: logged, evidence.MODEL: _checked_model(writer)}
         with _published(out) as file:
-            files = _pack(file, chain(checked.items(), _evidence(root, shards, asked, progress)))
-            writer.register_export(out)
-        records, steps = sum(s.records_sent for s in shards), sum(s.recomputed_steps for s in shards)
-        return Exported(
-            out, out.stat().st_size, files, records, steps, len(writer.state.pending), writer.state.head
+            files = _pack(file, chain(checked.items(), _evidence(writer, shards, asked, progress)))
+            _register(writer, out, book.served)
+        records = sum(shard.records_sent for shard in shards.values())
+        steps = sum(shard.recomputed_steps for shard in shards.values())
+        return Exported(out, out.stat().st_size, files, records, steps, pending, head, writer.warnings)
+
+
+def register_copy(run: Path, path: Path, commitment: bytes) -> None:
+    """Remembers a file made from the release with that commitment, for `status` to list when stale."""
+    writer = Writer(Access(run))
+    for index, release in reversed(writer.book.releases.items()):
+        if release.model == commitment:
+            return _register(writer, path, served_size(index, release))
+
+
+def _register(writer: Writer, path: Path, served: int) -> None:
+    membership, where = writer.book.membership, str(path.resolve())
+    with writer.appending():
+        positions = int(membership.added_at[: membership.count].searchsorted(served))
+        writer.ledger.notes.exports[where] = Export(where, today().isoformat(), positions, since=served)
+        writer.save_lists()
+
+
+def _whole_release(writer: Writer, challenge: Challenge | None, device: str) -> bytes:
+    """Mends the latest release's evidence, and returns the log."""
+    if not writer.book.release:
+        raise InputError(
+            f"{writer.paths.root} has no release with all its evidence; `poul record --out RUN --resume` "
+            "finishes one"
         )
-
-
-def _release_to_export(writer: Writer, log: Log, challenge: Challenge | None) -> Released:
-    released = writer.state.released
-    if released is None or not released.whole:
-        remedy = "`poul forget RUN`" if released else "`poul record --out RUN --resume`"
-        raise InputError(f"{writer.paths.root} has no release with all its evidence; {remedy} finishes one")
+    writer.inspection.require_whole()
+    mend(writer, device=device)
+    logged = writer.paths.log.read_bytes()[: writer.ledger.log.reader.length]
     if challenge:
         head = Head.parse(challenge.head)
-        if not log.extends(head):
+        if not read_log(logged, evidence_files.OWN_FILES).extends(head):
             raise InputError(f"the challenge was drawn from another log than {writer.paths.log}")
-        if released.index >= head.size:
+        if writer.book.release_index >= head.size:
             raise InputError(
                 "the challenge is about an earlier release, whose evidence has been erased; "
                 "send the auditor the new log, and ask for a new challenge"
             )
-    return released
+    return logged
 
 
-def _checked_model(path: Path, log: Log, released: Released) -> bytes:
+def _checked_model(writer: Writer) -> bytes:
     """An auditor would reject a model that the release does not commit to."""
-    try:
-        data = path.read_bytes()
-        model = decode_model(data, OWN_LOG)
-    except (FileNotFoundError, Invalid, Unsupported) as error:
-        raise evidence_files.damaged(path) from error
-    release = log.entries[released.index]
-    assert isinstance(release, Release)
-    if model.commitment() != release.model:
-        raise evidence_files.damaged(path)
-    return data
+    with suppress(FileNotFoundError, Invalid, Undecidable):
+        data, release = writer.paths.model.read_bytes(), writer.book.release
+        if release and decode_model(data, evidence_files.OWN_FILES).commitment() == release.model:
+            return data
+    raise evidence_files.damaged(writer.paths.model)
 
 
-def _entries(log: Log, stages: Mapping[int, Logged]) -> list[Stage]:
-    entries = (log.entries[stages[index].index] for index in sorted(stages))
-    return [entry for entry in entries if isinstance(entry, Stage)]
-
-
-def _asked(challenge: Challenge, shards: list[ReleasedShard]) -> dict[int, Asked]:
+def _asked(challenge: Challenge, shards: Mapping[int, ReleasedShard]) -> dict[int, Asked]:
     asked: dict[int, Asked] = defaultdict(lambda: defaultdict(dict))
     windows = set(challenge.windows)
     for named in challenge.segments:
-        if named.shard >= len(shards) or named.segment >= shards[named.shard].segments(named.slice):
+        if named.shard not in shards or named.segment >= shards[named.shard].segments(named.slice):
             raise InputError(
                 f"the challenge names segment {named.segment} of shard {named.shard}, slice {named.slice}, "
                 "which the release does not have; ask for a new challenge"
@@ -123,20 +131,20 @@ def _asked(challenge: Challenge, shards: list[ReleasedShard]) -> dict[int, Asked
 
 
 def _evidence(
-    root: Path, shards: list[ReleasedShard], asked: Mapping[int, Asked] | None, progress: Progress | None
+    writer: Writer,
+    shards: Mapping[int, ReleasedShard],
+    asked: Mapping[int, Asked] | None,
+    progress: Progress | None,
 ) -> Iterator[tuple[str, bytes]]:
+    root = writer.paths.root
     optional = [name for name in (evidence.BASE, evidence.SECRET) if (root / name).exists()]
-    openings = [evidence.opening_name(stem) for shard in shards for stem in shard.stems.values()]
-    for name in (*optional, *openings):
-        try:
-            yield name, (root / name).read_bytes()
-        except FileNotFoundError as error:
-            raise evidence_files.damaged(root / name) from error
-    for number, shard in enumerate(shards):
-        if shard.stems and (asked is None or number in asked):
+    openings = [evidence.opening_name(stage.stem) for stages in writer.book.live.values() for stage in stages]
+    yield from ((name, (root / name).read_bytes()) for name in (*optional, *openings))
+    for done, (number, shard) in enumerate(shards.items(), 1):
+        if asked is None or number in asked:
             yield from shard.files(None if asked is None else asked[number])
         if progress:
-            progress(number + 1, len(shards))
+            progress(done, len(shards))
 
 
 def _pack(file: BinaryIO, contents: Iterator[tuple[str, bytes]]) -> int:
@@ -160,7 +168,7 @@ def _published(path: Path) -> Iterator[BinaryIO]:
         with os.fdopen(nameless or os.open(temporary, flags, disk.OWNER_ONLY), "wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            disk.flush(file.fileno())
             if nameless:  # only with a directory's descriptor does Python follow the link
                 os.link(f"/proc/self/fd/{nameless}", temporary, src_dir_fd=nameless, follow_symlinks=True)
         disk.rename(temporary, path)

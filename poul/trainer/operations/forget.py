@@ -1,141 +1,105 @@
-"""From ids and owners to logged requests: one request, and one receipt, for each owner."""
+"""Logging requests: one request, and one receipt, for each owner."""
 
+import dataclasses
 import datetime
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from poul.data import normalise_id
 from poul.protocol import wire
+from poul.protocol.commitments import owner_tag
 from poul.protocol.errors import InputError
+from poul.protocol.files import evidence
+from poul.protocol.files.evidence import Slice
 from poul.protocol.files.receipt import Owner
+from poul.protocol.hashing import Bytes
 from poul.protocol.log.entries import Request
-from poul.support.wording import counted, listing
+from poul.protocol.membership import NEVER
+from poul.protocol.samplers import Indices
+from poul.support.wording import listing
 from poul.trainer.journal import outbox
-from poul.trainer.journal.ledger import Ledger
+from poul.trainer.journal.inspection import Inspection
+from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.outbox import Draft, Outbox
-from poul.trainer.journal.writer import Writer, today
+from poul.trainer.journal.writer import Access, Writer, today, writing
+from poul.trainer.operations.matching import Matches
+from poul.trainer.outcome import Outcome, attempting, outcome, owed_steps, standing
 from poul.trainer.store import evidence_files
-from poul.trainer.store.index import name_hashes
-from poul.trainer.store.state import save
-from poul.trainer.store.suppression import once_present
-
-
-@dataclass
-class Wish:
-    """What is asked for one owner. `owner` is their name if nothing of theirs is to remain."""
-
-    positions: set[int] = field(default_factory=set)
-    ids: list[str] = field(default_factory=list)
-    owner: str | None = None
+from poul.trainer.store.incoming import Incoming
+from poul.trainer.store.names import Similar, name_hashes
+from poul.trainer.store.paths import Paths
+from poul.trainer.train.coordinator import Compute, require_compute, serve
 
 
 @dataclass(frozen=True)
-class Match:
-    """One owner's part of a `forget`."""
+class Asked:
+    """Whom a `forget` names."""
 
-    ids: list[str]
-    owner: str | None
-    records: int
-    shard: int
-    slices: list[int]
+    ids: Sequence[str] = ()
+    owners: Sequence[str] = ()
+    ignore_unknown: bool = False
+    similar: Similar | None = None
 
-
-class Matches:
-    """Looks names up, and changes nothing."""
-
-    def __init__(self, ledger: Ledger, ids: Iterable[str], owners: Iterable[str]) -> None:
-        self._ledger, self._requested = ledger, ledger.requested()
-        self._wishes: dict[bytes, Wish] = defaultdict(Wish)
-        self.repeated: dict[str, list[str]] = {"id": [], "owner": []}
-        self.unknown: dict[str, list[str]] = {"id": [], "owner": []}
-        for name, positions in self._find("id", ids).items():
-            wish = self._wish_for(positions)
-            wish.ids.append(name)
-        for name, positions in self._find("owner", owners).items():
-            self._wish_for(positions).owner = name
-        self._recognise_owners()
-
-    @property
-    def wishes(self) -> list[Wish]:
-        return list(self._wishes.values())
-
-    @property
-    def positions(self) -> list[int]:
-        return sorted(position for wish in self.wishes for position in wish.positions)
-
-    def listed(self) -> list[Match]:
-        matches = []
-        for wish in self.wishes:
-            shards, slices = self._ledger.index.take("places", sorted(wish.positions)).T.tolist()
-            matches.append(Match(wish.ids, wish.owner, len(wish.positions), shards[0], sorted(set(slices))))
+    def match(self, ledger: Ledger, inspection: Inspection) -> Matches:
+        ledger.require_seed()
+        matches = Matches(ledger, self.ids, self.owners, self.similar)
+        if any(matches.unknown.values()) and len(nameless := inspection.nameless_records()):
+            raise InputError(
+                inspection.lost(ledger.paths.index, len(nameless)).describe()
+            )  # they may be among them
+        matches.refuse_doubts(self.ignore_unknown)
         return matches
 
-    def refuse_unknown(self) -> None:
-        if problems := self._unknown_names():
-            raise InputError(
-                f"{'; '.join(problems)}. Nothing was changed. "
-                "Check the spelling and whether it is an --id or an --owner, or pass --ignore-unknown"
-            )
 
-    def warnings(self) -> list[str]:
-        messages = [f"ignored: {problem}" for problem in self._unknown_names()]
-        messages += [
-            f"requested earlier: {kind} {listing(names)}" for kind, names in self.repeated.items() if names
-        ]
-        if twins := self._identical_rows():
-            messages.append(
-                f"{counted(twins, 'record')} with the same content as a forgotten one "
-                "will remain under other ids; if they are the same person's, forget those too"
-            )
-        return messages
+def forget(
+    access: Access,
+    asked: Asked,
+    received: datetime.date | str | None,
+    ticket: str,
+    receipts: Path,
+    defer: bool,
+    compute: Compute,
+) -> Outcome:
+    """A deferred request takes only the log's lock, so it waits for no training."""
+    with (
+        attempting(access.root, Request if asked.ids or asked.owners else None) as attempt,
+        ExitStack() as stack,
+    ):
+        date = received_date(received)
+        require_compute(compute)
+        writer = Writer(access, receipts) if defer else stack.enter_context(writing(access, receipts))
+        attempt.writer, size = writer, writer.book.size
+        matches = asked.match(writer.ledger, writer.inspection)
+        if matches.wishes:
+            writer.key  # noqa: B018 - a passphrase is asked for before others have to wait
+        with writer.appending():
+            if writer.book.size > size:
+                matches = asked.match(writer.ledger, writer.inspection)
+            matched, warnings = matches.listed(), matches.warnings()
+            rows = log_requests(writer, matches, date, ticket, receipts)
+        attempt.logged = bool(matched) or any(matches.repeated.values())
+        warnings += _vanished_classes(writer.ledger, rows)
+        results = [] if defer else serve(writer, **compute)
+        return dataclasses.replace(outcome(writer, results, warnings), matched=matched)
 
-    def _unknown_names(self) -> list[str]:
-        return [f"the run has no {kind} {listing(names)}" for kind, names in self.unknown.items() if names]
 
-    def _remaining(self, kind: str, names: list[str]) -> list[list[int]]:
-        hashes = name_hashes(self._ledger.secrets.index_key, kind, names)
-        found = self._ledger.index.matching(f"{kind}s", hashes)
-        return [
-            [position for position in positions if position not in self._requested] for positions in found
-        ]
-
-    def _find(self, kind: str, given: Iterable[str]) -> dict[str, list[int]]:
-        names = list(dict.fromkeys(map(normalise_id, given)))
-        found = {name: held for name, held in zip(names, self._remaining(kind, names), strict=True) if held}
-        absent = [name for name in names if name not in found]
-        hashes, suppression = (
-            name_hashes(self._ledger.secrets.index_key, kind, absent),
-            self._ledger.suppression,
-        )
-        earlier = suppression.holds(hashes) | suppression.holds(once_present(hashes))
-        for name, known in zip(absent, earlier, strict=True):
-            (self.repeated if known else self.unknown)[kind].append(name)
-        return found
-
-    def _wish_for(self, positions: list[int]) -> Wish:
-        wish = self._wishes[self._ledger.index.take("owners", positions[:1]).tobytes()]
-        wish.positions.update(positions)
-        return wish
-
-    def _recognise_owners(self) -> None:
-        """Where the id is also the owner, as by default, the receipt can show that nothing remains."""
-        candidates = [wish for wish in self.wishes if wish.owner is None and len(wish.ids) == 1]
-        for wish, owned in zip(
-            candidates, self._remaining("owner", [w.ids[0] for w in candidates]), strict=True
-        ):
-            if set(owned) == wish.positions:
-                wish.owner = wish.ids[0]
-
-    def _identical_rows(self) -> int:
-        index, positions = self._ledger.index, self.positions
-        if not positions:
-            return 0
-        alike = index.matching("fingerprints", np.unique(index.take("fingerprints", positions), axis=0))
-        return len(set().union(*alike) - set(positions) - self._requested)
+def dry_run(root: Path, asked: Asked) -> Outcome:
+    """It writes nothing, so it works on a run that is busy or read-only."""
+    require_run(Paths(root))
+    ledger = Ledger(Paths(root))
+    inspection = Inspection(ledger)
+    matches = asked.match(ledger, inspection)
+    before = dataclasses.replace(
+        standing(ledger, inspection), matched=matches.listed(), warnings=matches.warnings()
+    )
+    if matches.positions:
+        records = ledger.book.membership.commitments[matches.positions].tobytes()
+        ledger.book.take(Request(records, today().isoformat()))
+    return dataclasses.replace(before, owed_steps=sum(owed_steps(ledger.book)))
 
 
 def received_date(received: datetime.date | str | None) -> str:
@@ -148,33 +112,86 @@ def received_date(received: datetime.date | str | None) -> str:
     return date.isoformat()
 
 
-def log_requests(writer: Writer, matches: Matches, received: str, ticket: str, receipts: Path) -> None:
-    ledger = writer.ledger
+def log_requests(writer: Writer, matches: Matches, received: str, ticket: str, receipts: Path) -> Bytes:
+    """Call it inside `writer.appending`. Returns the records' rows."""
+    ledger, positions = writer.ledger, np.array(matches.positions, np.int64)
     # An owner whose records all went by id is barred from now on, though there is nothing to log.
-    owners = name_hashes(ledger.secrets.index_key, "owner", matches.repeated["owner"])
-    ledger.suppression.add(owners[~ledger.suppression.holds(owners)])
+    secrets = ledger.index.secrets
+    ledger.suppression.add(
+        name_hashes(secrets.index_key, "owner", secrets.spelled(matches.repeated["owner"]))
+    )
+    writer.save_lists()
+    salts, rows = _read_records(writer, positions)
     if not matches.wishes:
-        return
-    writer.key  # noqa: B018 - fail before anything is written
+        return rows
     directory = outbox.prepare_directory(receipts, ledger.paths.root)
-    salts, requests, drafts = _salts(ledger, matches.positions), [], {}
-    for index, wish in enumerate(matches.wishes, writer.state.entries):
-        positions, tag, owner = sorted(wish.positions), None, None
+    requests, drafts = [], {}
+    for index, wish in enumerate(matches.wishes, writer.book.size):
+        own, owner = np.array(sorted(wish.positions)), None
         if wish.owner is not None:
-            tag = ledger.index.take("tags", positions[:1]).tobytes()
-            owner = Owner(wish.owner, ledger.index.take("owner_salts", positions[:1]).tobytes())
-        requests.append(Request(ledger.index.take("commitments", positions).tobytes(), received, tag))
-        drafts[index] = Draft(
-            wire.encode(requests[-1]), tuple(wish.ids), owner, tuple(salts[p] for p in positions)
-        )
-    save(ledger.paths.outbox, Outbox(str(directory), ticket, drafts))
+            salts_of_owner = ledger.index.take("owner_salts", own)
+            owner = Owner(wish.owner, salts_of_owner[salts_of_owner.any(axis=1)][0].tobytes())
+        tag = None if owner is None else owner_tag(owner.salt, owner.name)
+        requests.append(Request(writer.book.membership.commitments[own].tobytes(), received, tag))
+        own_salts = tuple(map(bytes, salts[positions.searchsorted(own)]))
+        bars = b"".join(sorted(wish.bars))
+        drafts[index] = Draft(wire.encode(requests[-1]), tuple(wish.ids), owner, own_salts, bars)
+    ledger.outbox = Outbox(str(directory), ticket, drafts)
+    ledger.outbox.save(ledger.paths.outbox)
     writer.commit(requests)
+    return rows
 
 
-def _salts(ledger: Ledger, positions: list[int]) -> dict[int, bytes]:
-    salts: dict[int, bytes] = {}
-    for shard, slice_index in np.unique(ledger.index.take("places", positions), axis=0).tolist():
-        records = evidence_files.read_slice(ledger.paths.root, shard, slice_index)
-        wanted = records.select(np.isin(records.positions, positions))
-        salts |= dict(zip(wanted.positions.tolist(), map(bytes, wanted.salts), strict=True))
-    return salts
+def _read_records(writer: Writer, positions: Indices) -> tuple[Bytes, Bytes]:
+    """A receipt needs each record's salt, which only the evidence has."""
+    book, root, width = writer.book, writer.paths.root, writer.ledger.schema.layout.record_bytes
+    shards, slices = (
+        book.membership.shards[positions].tolist(),
+        book.membership.slices(positions, book.served),
+    )
+    homes = [root / evidence.records_name(*place) for place in zip(shards, slices.tolist(), strict=True)]
+    # Another command may be moving them now: from `incoming`, and from later files to earlier ones.
+    elsewhere = (
+        path for shard in set(shards) for path in reversed(evidence_files.records_files(root, shard))
+    )
+    files = (evidence_files.find_slice(path, width) for path in chain(set(homes), elsewhere, set(homes)))
+    sources = chain(_waiting(writer.ledger, positions), files)
+    salts, rows, found = evidence_files.gather(sources, book.membership.commitments[positions], width)
+    if not found.all():
+        raise InputError(writer.inspection.lost(homes[int(found.argmin())], int((~found).sum())).describe())
+    return salts, rows
+
+
+def _waiting(ledger: Ledger, positions: Indices) -> Iterator[Slice]:
+    """Records of the last roster, if they have not reached the evidence yet."""
+    book = ledger.book
+    first = book.membership.count - book.rosters[max(book.rosters)].count
+    incoming = Incoming(ledger.paths, len(book.rosters) - 1)
+    return incoming.read(first, [positions[positions >= first]], ledger.schema.layout.record_bytes)
+
+
+def _vanished_classes(ledger: Ledger, rows: Bytes) -> list[str]:
+    """The remaining records are read only until each class of the forgotten ones is seen again."""
+    schema, membership = ledger.schema, ledger.book.membership
+    if not schema.classes or not schema.target or schema.layout.task not in ("classification", "multilabel"):
+        return []
+    name, is_multilabel = schema.target.name, schema.layout.task == "multilabel"
+
+    def classes(of: Bytes) -> set[int]:
+        labels = schema.layout.split(of)[name]
+        return set((np.flatnonzero(labels.any(axis=0)) if is_multilabel else np.unique(labels)).tolist())
+
+    gone = classes(rows) & set(range(len(schema.classes)))
+    for path in chain(*(evidence_files.records_files(ledger.paths.root, s) for s in membership.used_shards)):
+        if not gone:
+            break
+        if held := evidence_files.find_slice(path, schema.layout.record_bytes):
+            held = held.select(held.positions < membership.count)
+            gone -= classes(held.rows[membership.removed_at[held.positions] == NEVER])
+    if not gone:
+        return []
+    return [
+        f"no remaining record has the class {listing([schema.classes[n] for n in sorted(gone)])}, but its "
+        "name stays in the model and in receipts. If it says something about the person, record a new run "
+        "with --supersedes"
+    ]

@@ -1,44 +1,44 @@
 """Bringing a restored backup up to the newest log, so that the log goes on and does not fork."""
 
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from poul.protocol.errors import InputError, Invalid
-from poul.protocol.log.entries import Request
-from poul.support.wording import counted
-from poul.trainer.journal.writer import Writer, today
-
-
-def adopt_log(writer: Writer, newest: Path) -> None:
-    data, own = newest.read_bytes(), writer.paths.log.read_bytes()
-    if not data.startswith(own):
-        cause = "is older than" if own.startswith(data) else "does not continue"
-        raise InputError(f"{newest} {cause} {writer.paths.log}; give the newest log.bin of this run")
-    reader = writer.reader()
-    try:
-        list(reader.read(data, len(own)))
-    except Invalid as error:
-        raise InputError(f"{newest} cannot be used: {error}") from error
-    writer.append(data[len(own) : reader.length])
-    writer.catch_up()
+from poul.protocol.errors import InputError, Invalid, Undecidable
+from poul.protocol.log.merkle import Tree
+from poul.trainer.journal.writer import Access, Writer, writing
+from poul.trainer.operations.repair import withdraw
+from poul.trainer.outcome import Outcome, attempting, outcome
+from poul.trainer.train.coordinator import Compute, require_compute, serve
 
 
-def withdraw_lost_records(writer: Writer) -> list[str]:
+def restore(access: Access, newest: Path, compute: Compute) -> Outcome:
     """Records added after the backup cannot be opened without their salts, so a request removes them."""
-    ledger, state = writer.ledger, writer.state
-    positions = [
-        position
-        for roster in state.lost
-        for position in (
-            np.flatnonzero(~ledger.index.column(roster, "erased")) + ledger.index.start(roster)
-        ).tolist()
-    ]
-    if not (missing := sorted(set(positions) - ledger.requested())):
-        return []
-    writer.commit([Request(ledger.index.take("commitments", missing).tobytes(), today().isoformat())])
-    return [
-        f"{counted(len(missing), 'record')} were added after this backup was taken, and a logged request has "
-        "withdrawn them. Add them again, but first remove by hand anyone among them who has asked to be "
-        "forgotten: this copy of the run never knew their ids"
-    ]
+    require_compute(compute)
+    with attempting(access.root), writing(access) as writer:
+        _adopt(writer, newest)
+        writer.settle()
+        warnings = withdraw(
+            writer, writer.inspection.nameless_records(), "were added after this backup was taken"
+        )
+        return outcome(writer, serve(writer, **compute), warnings)
+
+
+def _adopt(writer: Writer, newest: Path) -> None:
+    data = newest.read_bytes()
+    with writer.appending():
+        own, reader = writer.paths.log.read_bytes(), writer.ledger.log.reader
+        if own.startswith(data) and _is_unfinished(writer):  # an interrupted `restore` has gone beyond it
+            return
+        if not data.startswith(own):
+            cause = "is older than" if own.startswith(data) else "does not continue"
+            raise InputError(f"{newest} {cause} {writer.paths.log}; give the newest log.bin of this run")
+        trial = replace(reader, tree=Tree(reader.tree.size, reader.tree.frontier()), heads=[])
+        try:
+            list(trial.read(data, len(own)))
+        except (Invalid, Undecidable) as error:
+            raise InputError(f"{newest} cannot be used: {error}") from error
+        writer.append(data[len(own) : trial.length], len(own))
+
+
+def _is_unfinished(writer: Writer) -> bool:
+    return writer.ledger.owes_release or any(map(writer.inspection.damaged_stages, writer.book.live))

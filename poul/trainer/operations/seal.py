@@ -6,35 +6,34 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from poul.data import Records
+from poul.engine.tables import load_recipe
 from poul.protocol import wire
 from poul.protocol.commitments import schema_commitment, secret_commitment
 from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
-from poul.protocol.files.tensors import dump_tensors
 from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES
-from poul.protocol.log.entries import Roster, Seal
+from poul.protocol.log.entries import FORMAT, FORMAT_2, Predecessor, Roster, Seal
 from poul.protocol.log.frames import MAGIC, origin_of, signed_frames
 from poul.protocol.log.merkle import Tree
 from poul.protocol.log.signing import SigningKey, public_key
-from poul.protocol.plan import NETWORK, TREES, Plan
-from poul.protocol.schedule import stage_steps
+from poul.protocol.plan import NETWORK, Plan
 from poul.support.keys import load_private_key
-from poul.support.wording import counted
 from poul.trainer.entropy import Entropy
-from poul.trainer.journal.spending import privacy_warnings
-from poul.trainer.journal.writer import Access, locked, writing
-from poul.trainer.operations import risk
-from poul.trainer.store import disk, keyring
-from poul.trainer.store.index import Index
+from poul.trainer.journal.ledger import Ledger, require_run
+from poul.trainer.journal.writer import Access, locked
+from poul.trainer.operations import advice, risk
+from poul.trainer.store import disk, evidence_files, keyring, release1
+from poul.trainer.store.guarded import Guarded
+from poul.trainer.store.index import ROW_BYTES, Index, Secrets
 from poul.trainer.store.intake import Forgotten, Intake
-from poul.trainer.store.state import Paths, Secrets, save
+from poul.trainer.store.names import Similar
+from poul.trainer.store.paths import Paths
 from poul.trainer.store.suppression import Suppression
-
-FEW_STEPS = 100  # for a shard, over all its stages
-FEW_RECORDS = 10  # for a slice
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,13 @@ class Proposal:
     forgotten: Forgotten = "refuse"
     capacity: float | None = None  # with the records' risks, it settles the plan's shards
     votes_chosen: bool = False  # if not, shards that are placed by risk vote by size
+    similar_names: Similar | None = None
 
 
 def require_free(root: Path) -> None:
     """A directory may be used if it is empty, or holds only what a `record` killed before its seal left."""
     paths = Paths(root)
-    if paths.log.exists() or paths.state.exists():
+    if paths.log.exists() or paths.notes.exists() or release1.read_state(paths):
         raise InputError(f"{root} holds a run already; choose another directory, or finish it with --resume")
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file; choose a new directory for the run")
@@ -68,68 +68,99 @@ def require_free(root: Path) -> None:
         raise InputError(f"{root} is not empty; choose a new directory for the run")
 
 
-def require_enough(records: int, plan: Plan) -> None:
-    if plan.shards > records:
-        raise InputError(
-            f"{plan.shards:,} shards are more than the {counted(records, 'record')}; lower --shards"
-        )
-
-
 def seal(access: Access, proposal: Proposal) -> list[str]:
     """Returns warnings."""
-    paths, entropy = Paths(access.root), proposal.entropy
+    paths, entropy, records = Paths(access.root), proposal.entropy, proposal.records
     if access.key:
         key = load_private_key(access.key, access.passphrase)
     else:
         key = SigningKey.from_private_bytes(entropy.draw("signing-key", DIGEST_BYTES))
-    index_key, suppressed = entropy.draw("index-key", DIGEST_BYTES), None
-    if proposal.supersedes:
-        if proposal.records.numbered:
-            raise InputError("row numbers cannot be matched with the people forgotten earlier; give --id")
-        with writing(Access(proposal.supersedes)) as earlier:
-            index_key, suppressed = earlier.ledger.secrets.index_key, earlier.ledger.suppression.hashes()
+    earlier = _superseded(proposal)
+    suppression = Suppression(earlier.suppression.hashes.tobytes() if earlier else b"")
+    index = Index(_secrets(proposal, earlier), np.zeros((0, ROW_BYTES), np.uint8))
     with _claim(paths):
-        if suppressed is not None:
-            Suppression(paths.suppressed).add(suppressed)
-        intake = Intake(paths, Index(paths, []), 0, index_key, entropy, proposal.forgotten)
-        intake.read(proposal.records)
-        require_enough(intake.count, proposal.plan)
+        intake = Intake(paths, index, 0, entropy)
+        intake.read(records, suppression, proposal.forgotten, proposal.similar_names)
         plan, places, warnings = risk.declare(
             intake.columns["tags"], intake.risks, proposal.plan, proposal.capacity, proposal.votes_chosen
         )
-        intake.save()
+        advice.require_sensible(intake.count, plan)
+        roster = msgspec.structs.replace(intake.roster(places), requires=(FORMAT_2,))
+        entry = _seal_entry(paths, replace(proposal, plan=plan), index.secrets, roster, key, earlier)
+        index.secrets, index.rows = (
+            msgspec.structs.replace(index.secrets, seal=wire.encode(entry)),
+            intake.save(),
+        )
+        suppression.discard(np.concatenate([intake.columns["ids"], intake.columns["owners"]]))
+        Guarded(paths.index).save(index.to_bytes())
+        Guarded(paths.suppressed).save(suppression.hashes.tobytes())
         keyring.keep(paths, key, access.key)
-        _write_seal(paths, replace(proposal, plan=plan), intake, intake.roster(places), key)
-    warnings += privacy_warnings(intake.count, plan, proposal.records.layout, entropy.seed is not None)
-    return [*intake.warnings(), *warnings, *size_warnings(intake.count, plan)]
+        frames = signed_frames([entry, roster], origin_of(index.secrets.seal), Tree(), key)
+        disk.replace(paths.log, b"".join([MAGIC, *frames]))
+    return [
+        *intake.warnings,
+        *warnings,
+        *advice.program_warnings(load_recipe(proposal.program, plan)),
+        *advice.privacy_warnings(intake.count, plan, records.layout, entropy.seed is not None),
+        *advice.size_warnings(intake.count, plan),
+    ]
 
 
-def _write_seal(paths: Paths, proposal: Proposal, intake: Intake, roster: Roster, key: SigningKey) -> None:
-    entropy, schema = proposal.entropy, proposal.records.schema.to_bytes()
-    schema_salt = entropy.draw("schema-salt", SALT_BYTES)
-    secret = entropy.draw("secret", DIGEST_BYTES) if proposal.plan.privacy else None
+def _superseded(proposal: Proposal) -> Ledger | None:
+    """Only its log and its suppression list are read, so no other damage to it matters."""
+    if proposal.supersedes is None:
+        return None
+    if proposal.records.numbered:
+        raise InputError("row numbers cannot be matched with the people forgotten earlier; give --id")
+    require_run(Paths(proposal.supersedes))
+    return Ledger(Paths(proposal.supersedes))
+
+
+def _secrets(proposal: Proposal, earlier: Ledger | None) -> Secrets:
+    """Without the seal, which needs the roster. A successor hashes names under the same key."""
+    entropy = proposal.entropy
+    return Secrets(
+        format=FORMAT,
+        seal=b"",
+        schema=proposal.records.schema.to_bytes(),
+        schema_salt=entropy.draw("schema-salt", SALT_BYTES),
+        index_key=earlier.index.secrets.index_key if earlier else entropy.draw("index-key", DIGEST_BYTES),
+        seed=None if entropy.seed is None else str(entropy.seed),
+        canonical_names=True,
+        similar_names=proposal.similar_names,
+        numbered=proposal.records.numbered,
+    )
+
+
+def _seal_entry(
+    paths: Paths,
+    proposal: Proposal,
+    secrets: Secrets,
+    roster: Roster,
+    key: SigningKey,
+    earlier: Ledger | None,
+) -> Seal:
+    """Also writes the evidence that it commits to. Its own format stays 1 unless it holds something newer."""
+    entropy, plan, head = proposal.entropy, proposal.plan, earlier.log.head if earlier else None
+    secret = entropy.draw("secret", DIGEST_BYTES) if plan.privacy else None
     disk.make_directory(paths.root / evidence.EVIDENCE)
     if secret:
         disk.replace(paths.root / evidence.SECRET, secret)
     if proposal.base:
-        base = {digest.hex(): array for digest, array in proposal.base.items()}
-        disk.replace(paths.root / evidence.BASE, dump_tensors(base))
-    entry = Seal(
-        format=max(proposal.records.schema.format, 1 if proposal.plan.learner == NETWORK else 2),
-        plan=proposal.plan,
+        evidence_files.write_base(paths.root, proposal.base)
+    is_newer = head is not None or plan.learner != NETWORK or proposal.records.schema.format > 1
+    return Seal(
+        format=2 if is_newer else 1,
+        plan=plan,
         program=proposal.program,
         key=public_key(key),
         random=entropy.draw("seal", DIGEST_BYTES),
-        schema=schema_commitment(schema_salt, schema),
+        schema=schema_commitment(secrets.schema_salt, secrets.schema),
         roster=roster.digest(),
         secret=secret_commitment(secret) if secret else None,
         seeded=entropy.seed is not None,
         awaits_nonce=proposal.awaits_nonce,
-    )
-    stored, seed = wire.encode(entry), None if entropy.seed is None else str(entropy.seed)
-    save(paths.secrets, Secrets(1, stored, schema, schema_salt, intake.index_key, seed))
-    disk.replace(
-        paths.log, b"".join([MAGIC, *signed_frames([entry, roster], origin_of(stored), Tree(), key)])
+        supersedes=Predecessor(head.origin, head.size, head.root) if head else None,
     )
 
 
@@ -154,21 +185,3 @@ def _empty(paths: Paths) -> None:
     for path in [*paths.root.iterdir(), *paths.private.iterdir()]:
         if path not in (paths.private, paths.lock):
             disk.remove(path)
-
-
-def size_warnings(records: int, plan: Plan) -> list[str]:
-    slice_size, warnings = records / (plan.shards * plan.slices), []
-    if plan.learner == TREES:
-        return []
-    steps = sum(stage_steps(plan, round(slice_size * (index + 1))) for index in range(plan.slices))
-    if steps < FEW_STEPS:
-        warnings.append(
-            f"each shard trains for only about {counted(steps, 'step')}, which may be too few to learn from; "
-            "raise --epochs, or lower --shards or --batch-size"
-        )
-    if slice_size < FEW_RECORDS:
-        warnings.append(
-            f"a slice has only about {slice_size:.1f} records, so early stages learn and fit their scales "
-            "from very little; lower --slices or --shards"
-        )
-    return warnings

@@ -1,16 +1,27 @@
-"""Where a run stands: what is pending and by when, what serving it costs, and which exports are stale."""
+"""Where a run stands: what is pending and by when, what serving it costs, stale exports, and damage."""
 
 import calendar
 import datetime
+import errno
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from poul.protocol.files import evidence
-from poul.trainer.journal.ledger import Ledger
-from poul.trainer.journal.writer import Access, Busy, today, writing
-from poul.trainer.store.state import Paths, Pending
-from poul.trainer.train.coordinator import total_steps
+from poul.protocol.hashing import DIGEST_BYTES
+from poul.protocol.log.entries import Request
+from poul.protocol.membership import NEVER
+from poul.trainer.journal.inspection import Damage, Inspection
+from poul.trainer.journal.ledger import Ledger, require_run
+from poul.trainer.journal.writer import Access, Busy, locked, today, writing
+from poul.trainer.outcome import live_steps, owed_steps
+from poul.trainer.store import keyring
+from poul.trainer.store.paths import Paths
+
+READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,9 @@ class Status:
     stale_exports: list[StaleExport]
     key: str
     head: str
+    format: int = 1
+    warnings: list[str] = field(default_factory=list)  # about what was mended on the way
+    damage: list[Damage] | None = None  # None unless it was checked
 
 
 def one_month_after(date: datetime.date) -> datetime.date:
@@ -58,50 +72,100 @@ def one_month_after(date: datetime.date) -> datetime.date:
     return datetime.date(year, month, min(date.day, calendar.monthrange(year, month)[1]))
 
 
-def status(access: Access) -> Status:
+def status(access: Access, check: bool = False) -> Status:
+    """With `check`, every file is read and none is changed. Without, an interrupted command is finished."""
+    paths, busy = Paths(access.root), False
+    require_run(paths)
     try:
-        with writing(access) as writer:
-            return _describe(writer.ledger, busy=False)
+        with locked(paths) if check else writing(access) as writer:
+            if writer:
+                return replace(_describe(writer.ledger, busy), warnings=writer.warnings)
+            return _read(access, check, busy)
     except Busy:
-        return _describe(Ledger(Paths(access.root)), busy=True)
+        if check:  # files that are being written would look damaged
+            raise
+        busy = True
+    except OSError as error:
+        if error.errno not in READ_ONLY:
+            raise
+    return _read(access, check, busy)
+
+
+def _read(access: Access, check: bool, busy: bool) -> Status:
+    ledger = Ledger(Paths(access.root))
+    return replace(_describe(ledger, busy), damage=list(_damage(ledger, access)) if check else None)
 
 
 def _describe(ledger: Ledger, busy: bool) -> Status:
-    state, owed, root = ledger.state, ledger.owed(), ledger.paths.root
+    book, owed = ledger.book, owed_steps(ledger.book)
     parts = {
         "log": evidence.LOG,
         "model": evidence.MODEL,
         "evidence": evidence.EVIDENCE,
         "private": "private",
     }
+    pending = (
+        _pending(index, request, ledger.notes.tickets.get(index, ""))
+        for index, request in book.pending.items()
+    )
     return Status(
-        records=ledger.records,
-        requests=state.requests,
-        pending=sorted(map(_pending, state.pending), key=lambda request: request.due),
-        owes_release=state.owes_release,
-        owed_stages=sum(map(len, owed.values())),
-        owed_steps=total_steps(owed),
-        live_steps=ledger.live_steps(),
-        released=state.released.date if state.released else None,
-        awaits_nonce=ledger.awaits_nonce,
+        records=len(ledger.remaining()),
+        requests=len(book.requests),
+        pending=sorted(pending, key=lambda request: request.due),
+        owes_release=ledger.owes_release,
+        owed_stages=len(owed),
+        owed_steps=sum(owed),
+        live_steps=live_steps(book),
+        released=book.release.date if book.release else None,
+        awaits_nonce=book.awaits_nonce,
         busy=busy,
-        disk_bytes={part: _disk_use(root / name) for part, name in parts.items()},
-        stale_exports=[
-            StaleExport(export.path, export.date, export.requests, Path(export.path).exists())
-            for export in state.exports
-            if export.requests
-        ],
-        key=state.key.hex(),
-        head=state.head,
+        disk_bytes={part: _disk_use(ledger.paths.root / name) for part, name in parts.items()},
+        stale_exports=list(_stale_exports(ledger)),
+        key=ledger.log.keys[-1].hex(),
+        head=ledger.log.head.note,
+        format=book.format,
     )
 
 
-def _pending(request: Pending) -> PendingRequest:
+def _pending(index: int, request: Request, ticket: str) -> PendingRequest:
     received = datetime.date.fromisoformat(request.received)
     due, age = one_month_after(received), (today() - received).days
     return PendingRequest(
-        request.index, len(request.positions), received, due, age, today() > due, request.ticket
+        index, len(request.records) // DIGEST_BYTES, received, due, age, today() > due, ticket
     )
+
+
+def _stale_exports(ledger: Ledger) -> Iterator[StaleExport]:
+    for export in ledger.notes.exports.values():
+        removals = ledger.book.membership.removed_at[: export.positions]
+        if requests := export.requests + len(
+            np.unique(removals[(removals >= export.since) & (removals < NEVER)])
+        ):
+            yield StaleExport(export.path, export.date, requests, Path(export.path).exists())
+
+
+def _damage(ledger: Ledger, access: Access) -> Iterator[Damage]:
+    book, root, inspection = ledger.book, ledger.paths.root, Inspection(ledger, thorough=True)
+    lost = [] if book.awaits_nonce else list(inspection.losses())
+    yield from lost
+    if fault := keyring.fault(ledger.paths, ledger.log.keys[-1], access.key):
+        yield Damage(*fault, keyring.REMEDY)
+    if ledger.suppression.incomplete:
+        remedy = f"Keep forgotten people out yourself, and give `poul repair {root} --accept-losses`"
+        yield Damage(str(ledger.paths.suppressed), "was lost or damaged, with its second copy", remedy)
+    paths = inspection.faulty_copies(list(ledger.files))
+    paths += [
+        root / name for stages in book.live.values() for s in stages for name in inspection.damaged_files(s)
+    ]
+    paths += [ledger.paths.model] * (not inspection.model_is_current())
+    for shard in () if book.awaits_nonce else book.membership.used_shards:
+        files = inspection.records_files(shard).items()
+        paths += [root / name for name, positions in files if not inspection.holds_exactly(name, positions)]
+    for path in paths:
+        if str(path) not in {damage.path for damage in lost}:
+            yield Damage(
+                str(path), "is missing, damaged or out of date", f"`poul repair {root}` mends it", True
+            )
 
 
 def _disk_use(path: Path) -> int:

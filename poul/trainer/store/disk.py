@@ -3,7 +3,9 @@
 import io
 import os
 import shutil
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +25,25 @@ def write(path: Path, data: bytes | memoryview, *, offset: int | None = None, mo
         file.write(data)
 
 
-def overwrite(path: Path, pieces: Iterable[tuple[int, bytes]]) -> None:
-    """Put each piece at its offset, in place, and sync."""
-    with path.open("r+b") as file:
-        for offset, data in pieces:
-            file.seek(offset)
-            file.write(data)
-    sync(path)
-
-
 def sync(path: Path) -> None:
     if path.is_dir() and os.name == "nt":  # Windows cannot open a directory
         return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, where a power cut loses or reorders it."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # some file systems, such as network ones, do not have it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def rename(source: Path, target: Path) -> None:
@@ -63,10 +67,10 @@ def temporary_name(path: Path) -> Path:
     return path.with_name(path.name + TEMPORARY)
 
 
-def save_array(path: Path, array: NDArray[Any]) -> None:
+def array_bytes(array: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
-    replace(path, buffer.getbuffer())
+    return buffer.getvalue()
 
 
 def make_directory(path: Path, mode: int = 0o777) -> None:
@@ -82,3 +86,13 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def remove_all(paths: Iterable[Path]) -> None:
+    """Durably, and without a write if none of them is there."""
+    present = [path for path in paths if os.path.lexists(path)]
+    for path in present:
+        remove(path)
+    for directory in sorted({path.parent for path in present}):
+        if directory.is_dir():
+            sync(directory)

@@ -1,68 +1,138 @@
 """Reading and writing the evidence of a run's own directory."""
 
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from poul.protocol import wire
-from poul.protocol.errors import InputError, Invalid
+from poul.protocol.commitments import record_commitments
+from poul.protocol.digests import DigestIndex
+from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, Slice, StateDigest
-from poul.protocol.files.tensors import dump_tensors, load_tensors
+from poul.protocol.files.tensors import Tensors, dump_tensors, load_tensors
+from poul.protocol.hashing import SALT_BYTES, Bytes
+from poul.protocol.limits import Limits
+from poul.protocol.schedule import Schedule
 from poul.trainer.store import disk
+
+# The trainer's own files are not hostile, and may outgrow what an auditor takes by default.
+OWN_FILES = Limits(
+    log_bytes=2**62, entry_bytes=2**32, entries=2**62, file_bytes=2**62, stage_draws=2**62, log_draws=2**62
+)
 
 
 def damaged(path: Path) -> InputError:
-    return InputError(
-        f"{path} is missing or damaged; put it back from a backup, or see `poul restore --help`"
-    )
+    return InputError(f"{path} is missing or damaged; `poul repair` mends it, or says what it needs")
 
 
-def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        return load_tensors(path.read_bytes(), str(path))
-    except (FileNotFoundError, Invalid) as error:
-        raise damaged(path) from error
+def find_tensors(path: Path) -> dict[str, NDArray[Any]] | None:
+    """Like every `find_` here, None if the file is missing or cannot be read."""
+    with suppress(FileNotFoundError, Invalid, Undecidable):
+        return load_tensors(path.read_bytes(), str(path), OWN_FILES)
+    return None
 
 
-def read_slice(root: Path, shard: int, slice_index: int) -> Slice:
-    tensors = read_tensors(root / evidence.records_name(shard, slice_index))
-    return Slice(tensors["positions"], tensors["salts"], tensors["rows"])
+def find_slice(path: Path, record_bytes: int) -> Slice | None:
+    with suppress(Invalid):
+        return Slice.from_tensors(find_tensors(path) or {}, record_bytes, str(path))
+    return None
 
 
-def write_slice(root: Path, shard: int, slice_index: int, records: Slice) -> None:
-    path = root / evidence.records_name(shard, slice_index)
+def write_slice(path: Path, records: Slice) -> None:
     disk.make_directory(path.parent)
     disk.replace(path, dump_tensors(records.tensors()))
 
 
+def records_files(root: Path, shard: int) -> list[Path]:
+    return sorted((root / evidence.shard_directory(shard)).glob("records-*.safetensors"))
+
+
+class Gathered(NamedTuple):
+    salts: Bytes
+    rows: Bytes
+    found: NDArray[np.bool_]
+
+
+def gather(sources: Iterable[Slice | None], commitments: Bytes, record_bytes: int) -> Gathered:
+    """The records that open these commitments, wherever they lie. A damaged record opens none."""
+    wanted, count = DigestIndex(commitments), len(commitments)
+    gathered = Gathered(
+        np.zeros((count, SALT_BYTES), np.uint8),
+        np.zeros((count, record_bytes), np.uint8),
+        np.zeros(count, bool),
+    )
+    for source in filter(None, sources):
+        places = wanted.find(record_commitments(source.salts, source.rows))
+        if (places < 0).any():
+            source, places = source.select(places >= 0), places[places >= 0]
+        gathered.salts[places], gathered.rows[places], gathered.found[places] = (
+            source.salts,
+            source.rows,
+            True,
+        )
+        if gathered.found.all():
+            break
+    return gathered
+
+
+def read_records(root: Path, shard: int, commitments: Bytes, record_bytes: int) -> Gathered:
+    """All of these records of the shard, in this order."""
+    sources = (find_slice(path, record_bytes) for path in records_files(root, shard))
+    gathered = gather(sources, commitments, record_bytes)
+    if not gathered.found.all():
+        raise damaged(root / evidence.shard_directory(shard) / "records-*")
+    return gathered
+
+
+def stem_of(schedule: Schedule) -> str:
+    return evidence.stage_stem(schedule.shard, schedule.slice, schedule.key)
+
+
+def kept_steps(schedule: Schedule) -> list[int]:
+    """The counts of steps after which the plan keeps a checkpoint."""
+    first = schedule.segments - 1 if schedule.plan.keep == "stages" else 0
+    return [schedule.segment_steps(segment).stop for segment in range(first, schedule.segments)]
+
+
 def find_opening(root: Path, stem: str) -> Opening | None:
-    """None if the stage was never finished here."""
-    try:
-        return wire.decode((root / evidence.opening_name(stem)).read_bytes(), Opening, "an opening")
-    except (FileNotFoundError, Invalid):
-        return None
+    with suppress(FileNotFoundError, Invalid, Undecidable):
+        data = (root / evidence.opening_name(stem)).read_bytes()
+        opening = wire.decode(data, Opening, "an opening")
+        return opening if wire.encode(opening) == data else None
+    return None
 
 
 def read_opening(root: Path, stem: str) -> Opening:
-    opening = find_opening(root, stem)
-    if opening is None:
+    if (opening := find_opening(root, stem)) is None:
         raise damaged(root / evidence.opening_name(stem))
     return opening
 
 
-def read_checkpoint(root: Path, stem: str, steps_done: int, expected: StateDigest) -> dict[str, NDArray[Any]]:
-    path = root / evidence.checkpoint_name(stem, steps_done)
-    checkpoint = read_tensors(path)
-    if StateDigest.of(checkpoint) != expected:
-        raise damaged(path)
+def find_checkpoint(root: Path, schedule: Schedule, opening: Opening, steps_done: int) -> Tensors | None:
+    """Only if it is the state that the opening commits to."""
+    checkpoint = find_tensors(root / evidence.checkpoint_name(stem_of(schedule), steps_done))
+    committed = opening.states[-(-steps_done // schedule.plan.segment)]
+    return checkpoint if checkpoint is not None and StateDigest.of(checkpoint) == committed else None
+
+
+def read_checkpoint(root: Path, schedule: Schedule, opening: Opening, steps_done: int) -> Tensors:
+    if (checkpoint := find_checkpoint(root, schedule, opening, steps_done)) is None:
+        raise damaged(root / evidence.checkpoint_name(stem_of(schedule), steps_done))
     return checkpoint
 
 
 def read_base(root: Path) -> dict[bytes, NDArray[Any]]:
-    path = root / evidence.BASE
-    return {bytes.fromhex(name): array for name, array in read_tensors(path).items()} if path.exists() else {}
+    return {bytes.fromhex(name): array for name, array in (find_tensors(root / evidence.BASE) or {}).items()}
+
+
+def write_base(root: Path, base: Mapping[bytes, NDArray[Any]]) -> None:
+    disk.make_directory(root / evidence.EVIDENCE)
+    disk.replace(root / evidence.BASE, dump_tensors({digest.hex(): array for digest, array in base.items()}))
 
 
 def read_secret(root: Path) -> bytes | None:

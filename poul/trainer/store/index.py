@@ -1,117 +1,94 @@
-"""The private index: which position belongs to which id and owner. It holds keyed hashes, never names.
-
-Each roster is a directory of memory-mapped columns, so that erasing a row overwrites it in place.
-"""
+"""The private index: which position belongs to which id and owner. It holds keyed hashes, never names."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from poul.protocol.digests import as_strings
-from poul.protocol.hashing import SALT_BYTES, Bytes, hasher
-from poul.trainer.store import disk
-from poul.trainer.store.state import Paths
+from poul.protocol.hashing import SALT_BYTES, Bytes
+from poul.trainer.store import names
+from poul.trainer.store.names import LOOSE_BYTES, NAME_BYTES, Similar
 
-NAME_BYTES = 16
 FINGERPRINT_BYTES = 8
+CHECK_BYTES = 8
 
-# Zeroed on erasure. The others (commitments, tags, places) repeat what the log shows.
-PRIVATE_COLUMNS = {
+WIDTHS = {
     "ids": NAME_BYTES,
     "owners": NAME_BYTES,
     "owner_salts": SALT_BYTES,
-    "fingerprints": FINGERPRINT_BYTES,
+    "fingerprints": FINGERPRINT_BYTES,  # of the record's content
+    "loose_ids": LOOSE_BYTES,
+    "loose_owners": LOOSE_BYTES,
+    "checks": CHECK_BYTES,  # the start of the record's commitment, which ties the row to the log
+}
+ROW_BYTES = sum(WIDTHS.values())
+COLUMNS = {
+    n: slice(*span) for n, span in zip(WIDTHS, pairwise(accumulate(WIDTHS.values(), initial=0)), strict=True)
 }
 
 
-def name_hashes(key: bytes, kind: str, names: Sequence[str]) -> Bytes:
-    prefix, hashes = hasher(f"index-{kind}", key), bytearray()
-    for name in names:
-        state = prefix.copy()
-        state.update(name.encode())
-        hashes += state.digest()[:NAME_BYTES]
-    return np.frombuffer(hashes, np.uint8).reshape(-1, NAME_BYTES)
+class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Fixed before the log is written."""
 
+    format: int
+    seal: bytes
+    schema: bytes
+    schema_salt: bytes
+    index_key: bytes
+    seed: str | None = None  # of a repeatable experiment
+    canonical_names: bool = False  # a run that release 1 sealed hashed each name as it was spelled
+    similar_names: Similar | None = None  # as chosen at the seal
+    numbered: bool = False  # the ids are row numbers, so only its content tells a record again
 
-class Lookup:
-    """Finds rows in a table of hashes."""
-
-    def __init__(self, table: Bytes) -> None:
-        strings = as_strings(table)
-        self._order = np.argsort(strings, kind="stable")
-        self._sorted = strings[self._order]
-
-    def find(self, hashes: Bytes) -> NDArray[np.int64]:
-        """Each one's row in the table, or -1."""
-        if not len(self._sorted):
-            return np.full(len(hashes), -1)
-        strings = as_strings(hashes)
-        nearest = np.searchsorted(self._sorted, strings).clip(max=len(self._sorted) - 1)
-        return np.where(self._sorted[nearest] == strings, self._order[nearest], -1)
+    def spelled(self, given: Sequence[str]) -> Sequence[str]:
+        """The names in the form that this run hashes."""
+        if self.similar_names == "same":
+            return names.loose(given)
+        return names.canonical(given) if self.canonical_names else given
 
 
 class Index:
-    def __init__(self, paths: Paths, rosters: list[int]) -> None:
-        self._paths = paths
-        self._rosters = rosters  # the state's own list, which grows
-        self._columns: dict[tuple[int, str], Any] = {}
+    """A row for each position. An erased row, or one that this copy of the run never had, is all zeros."""
 
-    def column(self, roster: int, name: str) -> Any:
-        if (roster, name) not in self._columns:
-            self._columns[roster, name] = np.load(self._paths.roster(roster) / f"{name}.npy", mmap_mode="r")
-        return self._columns[roster, name]
+    def __init__(self, secrets: Secrets, rows: Bytes) -> None:
+        self.secrets, self.rows = secrets, rows
 
-    def write(self, roster: int, columns: Mapping[str, NDArray[Any]]) -> None:
-        disk.make_directory(self._paths.roster(roster))
-        for name, array in columns.items():
-            self._columns.pop((roster, name), None)
-            disk.save_array(self._paths.roster(roster) / f"{name}.npy", array)
+    @classmethod
+    def from_bytes(cls, data: memoryview) -> "Index":
+        end = 8 + int.from_bytes(data[:8], "little")
+        rows = np.frombuffer(data[end:], np.uint8).reshape(-1, ROW_BYTES).copy()
+        return cls(msgspec.msgpack.decode(data[8:end], type=Secrets), rows)
 
-    def start(self, roster: int) -> int:
-        return sum(self._rosters[:roster])
+    def to_bytes(self) -> bytes:
+        secrets = msgspec.msgpack.encode(self.secrets)
+        return b"".join([len(secrets).to_bytes(8, "little"), secrets, self.rows.reshape(-1).data])
 
-    def whole(self, name: str, rosters: int | None = None) -> NDArray[Any]:
-        """A column through the first `rosters` rosters, in memory."""
-        return np.concatenate([self.column(roster, name) for roster in range(len(self._rosters))[:rosters]])
+    def column(self, name: str) -> Bytes:
+        return self.rows[:, COLUMNS[name]]
 
-    def take(self, name: str, positions: ArrayLike) -> NDArray[Any]:
-        first = self.column(0, name)
-        rosters, rows = self._locate(positions)
-        values = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for roster in np.unique(rosters).tolist():
-            values[rosters == roster] = self.column(roster, name)[rows[rosters == roster]]
-        return values
+    def take(self, name: str, positions: ArrayLike) -> Bytes:
+        return self.column(name)[np.asarray(positions, np.int64)]
+
+    def named(self) -> NDArray[np.bool_]:
+        return np.asarray(first_words(self.column("ids")) != 0)
 
     def matching(self, name: str, hashes: Bytes) -> list[list[int]]:
         """For each hash, the positions that have it in this column."""
         found: dict[bytes, list[int]] = {row.tobytes(): [] for row in hashes}
-        prefixes = np.ascontiguousarray(hashes).view(np.uint64)[:, 0]
-        for roster in range(len(self._rosters) if found else 0):
-            column, start = np.asarray(self.column(roster, name)), self.start(roster)
-            for row in np.flatnonzero(np.isin(column.view(np.uint64)[:, 0], prefixes)).tolist():
-                found.get(column[row].tobytes(), []).append(start + row)
+        column = self.column(name)
+        for position in np.flatnonzero(np.isin(first_words(column), first_words(hashes))).tolist():
+            found.get(column[position].tobytes(), []).append(position)
         return [found[row.tobytes()] for row in hashes]
 
-    def positions_of(self, commitments: Bytes) -> list[int]:
-        wanted, positions = as_strings(commitments), []
-        for roster in range(len(self._rosters)):
-            column = as_strings(self.column(roster, "commitments"))
-            nearest = np.searchsorted(column, wanted).clip(max=len(column) - 1)
-            positions += (nearest[column[nearest] == wanted] + self.start(roster)).tolist()
-        return positions
 
-    def erase(self, positions: Sequence[int]) -> None:
-        rosters, rows = self._locate(positions)
-        blanks = {name: bytes(width) for name, width in PRIVATE_COLUMNS.items()} | {"erased": b"\x01"}
-        for roster in np.unique(rosters).tolist():
-            for name, blank in blanks.items():
-                offsets = self.column(roster, name).offset + rows[rosters == roster] * len(blank)
-                path = self._paths.roster(roster) / f"{name}.npy"
-                disk.overwrite(path, ((offset, blank) for offset in offsets.tolist()))
+def index_rows(columns: Mapping[str, Bytes]) -> Bytes:
+    """`columns` has the commitments, and every column but the checks."""
+    whole = {**columns, "checks": columns["commitments"][:, :CHECK_BYTES]}
+    return np.concatenate([whole[name] for name in WIDTHS], axis=1)
 
-    def _locate(self, positions: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        wanted, starts = np.asarray(positions, np.int64), np.cumsum([0, *self._rosters])
-        rosters = np.searchsorted(starts, wanted, side="right") - 1
-        return rosters, wanted - starts[rosters]
+
+def first_words(hashes: Bytes) -> NDArray[np.uint64]:
+    """Each hash's first 8 bytes as one number, which is quick to sort and compare."""
+    return np.ascontiguousarray(hashes[:, :8]).view(np.uint64).reshape(len(hashes))

@@ -1,13 +1,15 @@
-"""The suppression list: keyed hashes of the ids and owners that were forgotten."""
-
-from pathlib import Path
+"""The suppression list: keyed hashes by which `add` knows someone who was forgotten."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.protocol.hashing import Bytes, raw, tagged_rows
-from poul.trainer.store import disk
-from poul.trainer.store.index import NAME_BYTES, Lookup
+from poul.protocol.digests import as_strings
+from poul.protocol.hashing import Bytes, tagged, tagged_rows
+from poul.trainer.store.index import first_words
+from poul.trainer.store.names import NAME_BYTES
+
+# In the list if some of it was lost. A run that supersedes this one inherits that too.
+INCOMPLETE = np.frombuffer(tagged("index-incomplete")[:NAME_BYTES], np.uint8)[None]
 
 
 def once_present(owners: Bytes) -> Bytes:
@@ -15,24 +17,44 @@ def once_present(owners: Bytes) -> Bytes:
     return tagged_rows("index-once-present", owners)[:, :NAME_BYTES]
 
 
-class Suppression:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+def content_marks(fingerprints: Bytes) -> Bytes:
+    """For a run whose ids are row numbers, which the next file gives to other people."""
+    return tagged_rows("index-content-gone", fingerprints)[:, :NAME_BYTES]
 
-    def hashes(self) -> Bytes:
-        data = self._path.read_bytes() if self._path.exists() else b""
-        return np.frombuffer(data, np.uint8, len(data) - len(data) % NAME_BYTES).reshape(-1, NAME_BYTES)
+
+def loose_marks(loose: Bytes) -> Bytes:
+    return np.pad(loose, [(0, 0), (0, NAME_BYTES - loose.shape[1])])
+
+
+def whole_hashes(data: bytes | memoryview) -> Bytes:
+    return np.frombuffer(data, np.uint8, len(data) - len(data) % NAME_BYTES).reshape(-1, NAME_BYTES)
+
+
+class Suppression:
+    """It accounts for the log's first `log_size` entries."""
+
+    def __init__(self, data: bytes | memoryview = b"", log_size: int = 0) -> None:
+        self.hashes, self.log_size, self.changed = whole_hashes(data), log_size, False
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.holds(INCOMPLETE)[0])
 
     def holds(self, hashes: Bytes) -> NDArray[np.bool_]:
-        return Lookup(self.hashes()).find(hashes) >= 0 if len(hashes) else np.zeros(0, bool)
+        held = self.holds_similar(hashes)
+        held[held] = np.isin(as_strings(hashes[held]), as_strings(self.hashes))
+        return held
+
+    def holds_similar(self, loose: Bytes) -> NDArray[np.bool_]:
+        """A loose hash is the start of a mark, or of the hash of a name that was spelled in loose form."""
+        return np.isin(first_words(loose), first_words(self.hashes))
 
     def add(self, hashes: Bytes) -> None:
-        if len(hashes):
-            size = self._path.stat().st_size if self._path.exists() else 0
-            disk.write(self._path, raw(hashes), offset=size - size % NAME_BYTES, mode=disk.OWNER_ONLY)
-            disk.sync(self._path)
+        """The list is kept sorted, so that its order does not say who made which request."""
+        if not self.holds(hashes).all():
+            merged = np.unique(as_strings(np.concatenate([self.hashes, hashes])))
+            self.hashes, self.changed = merged.view(np.uint8).reshape(-1, NAME_BYTES), True
 
     def discard(self, hashes: Bytes) -> None:
-        held = self.hashes()
-        if len(held) and len(kept := held[Lookup(hashes).find(held) < 0]) < len(held):
-            disk.replace(self._path, kept.tobytes(), mode=disk.OWNER_ONLY)
+        if len(held := hashes[self.holds(hashes)]):
+            self.hashes, self.changed = self.hashes[~np.isin(as_strings(self.hashes), as_strings(held))], True

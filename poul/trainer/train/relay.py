@@ -5,7 +5,7 @@ and finds them finished, as it would after a crash.
 """
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -16,13 +16,13 @@ Sized = tuple[ShardTask, int]  # and its steps
 WORTH = 0.95  # of the time without head starts
 
 
-def arrange(tasks: Sequence[ShardTask], owed: Mapping[int, Mapping[int, int]], workers: int) -> list[Sized]:
-    """`tasks` come costliest first, and `owed` holds the steps of each shard's slices."""
-    whole = [(task, sum(owed[task.shard].values())) for task in tasks]
+def arrange(tasks: Sequence[ShardTask], workers: int) -> list[Sized]:
+    """`tasks` come costliest first."""
+    whole = [(task, sum(task.steps.values())) for task in tasks]
     early, late = [], whole[: len(whole) - len(whole) % workers]
     for task, steps in whole[len(late) :]:
-        slices = sorted(owed[task.shard])
-        before = dict(zip(slices, accumulate((owed[task.shard][i] for i in slices), initial=0), strict=False))
+        slices = sorted(task.steps)
+        before = dict(zip(slices, accumulate((task.steps[i] for i in slices), initial=0), strict=False))
         stop = min(slices, key=lambda index: abs(2 * before[index] - steps))
         if before[stop]:
             early.append((replace(task, stop=stop), before[stop]))

@@ -17,17 +17,16 @@ from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, StateDigest, pack_losses
 from poul.protocol.files.tensors import dump_tensors
 from poul.protocol.hashing import SALT_BYTES
-from poul.protocol.log.entries import Stage
+from poul.protocol.log.entries import Release, Stage, decode_entry
+from poul.protocol.log.frames import ENTRY
 from poul.protocol.log.machine import Machine
 from poul.protocol.plan import PORTABLE
 from poul.protocol.schedule import Schedule, order_digest, schedules
+from poul.trainer.journal.tail import frames_in
 from poul.trainer.store import disk, evidence_files
-from poul.trainer.store.state import Paths
-from poul.trainer.train.shard_task import ShardResult, ShardTask, load_members
-
-
-def stem_of(schedule: Schedule) -> str:
-    return evidence.stage_stem(schedule.shard, schedule.slice, schedule.key)
+from poul.trainer.store.evidence_files import kept_steps, stem_of
+from poul.trainer.store.paths import Paths
+from poul.trainer.train.shard_task import ShardResult, ShardTask
 
 
 def stage_entry(schedule: Schedule, opening: Opening) -> Stage:
@@ -44,10 +43,6 @@ def stage_entry(schedule: Schedule, opening: Opening) -> Stage:
         None,
         opening.machine,
     )
-
-
-def stored_segments(schedule: Schedule) -> range:
-    return range(schedule.segments - 1 if schedule.plan.keep == "stages" else 0, schedule.segments)
 
 
 @dataclass
@@ -97,17 +92,20 @@ class ShardWork:
                 "what it trained; `poul selftest` says what differs"
             )
         self.task, self._recipe = task, recipe
-        self.members, self.rows = load_members(task)
+        width = recipe.layout.record_bytes
+        self.rows = evidence_files.read_records(task.root, task.shard, task.members.commitments, width).rows
         self.learner = recipe.learner(evidence_files.read_base(task.root), task.device)
-        self.result = ShardResult(task.shard, self.members)
-        self._end: tuple[Schedule, StateDigest] | None = None  # of the stage before the next
+        self.result = ShardResult(task.shard)
+        self._end: tuple[Schedule, Opening] | None = None  # of the stage before the next
         self._learner_is_there = False
 
     def recorders(self) -> Generator[StageRecorder[Any], None, None]:
         task, written = self.task, []
         with filelock.FileLock(Paths(task.root).shard_lock(task.shard), thread_local=False):
-            if task.log_bytes and Paths(task.root).log.stat().st_size > task.log_bytes:
-                raise InputError("the log has grown since this task was made; its records may be forgotten")
+            if _has_release_after(Paths(task.root).log, task.log_bytes):
+                raise InputError(
+                    "the log has grown by a release since this task was made; its records may be forgotten"
+                )
             for schedule in self._owed():
                 opening = self._finished_earlier(schedule)
                 self._learner_is_there &= opening is None
@@ -115,7 +113,7 @@ class ShardWork:
                     recorder = self._begin(schedule)
                     yield recorder
                     opening = self._finish(recorder)
-                self._end = schedule, opening.states[-1]
+                self._end = schedule, opening
                 self.result.add(stage_entry(schedule, opening), opening)
                 written += _file_names(schedule)
             for name in [*written, evidence.shard_directory(task.shard)]:
@@ -124,50 +122,45 @@ class ShardWork:
     def _owed(self) -> Iterator[Schedule]:
         task, logged = self.task, None
         for schedule in schedules(
-            task.plan, task.seed, task.shard, self.members, evidence_files.read_secret(task.root)
+            task.plan, task.seed, task.shard, task.members, evidence_files.read_secret(task.root)
         ):
             if schedule.slice == task.stop:
                 return
-            if schedule.slice < task.first_owed:
+            if schedule.slice < min(task.steps):
                 logged = schedule
                 continue
             if logged and self._end is None:
-                self._end = logged, evidence_files.read_opening(task.root, stem_of(logged)).states[-1]
+                self._end = logged, evidence_files.read_opening(task.root, stem_of(logged))
             yield schedule
 
     def _finished_earlier(self, schedule: Schedule) -> Opening | None:
-        """A stage that an interrupted command finished and did not log, if all of it reached the disk."""
-        opening = evidence_files.find_opening(self.task.root, stem_of(schedule))
+        """A stage that is logged, or that an interrupted command finished, if all of it is on the disk."""
+        root = self.task.root
+        opening = evidence_files.find_opening(root, stem_of(schedule))
         if opening is None or len(opening.states) != schedule.segments + 1:
             return None
-        if len(opening.losses) != 4 * schedule.steps or (self._end and opening.states[0] != self._end[1]):
+        if len(opening.losses) != 4 * schedule.steps or (
+            self._end and opening.states[0] != self._end[1].states[-1]
+        ):
             return None
-        try:
-            for segment in stored_segments(schedule):
-                done = schedule.segment_steps(segment).stop
-                evidence_files.read_checkpoint(
-                    self.task.root, stem_of(schedule), done, opening.states[segment + 1]
-                )
-        except InputError:
-            return None
-        return opening
+        whole = all(
+            evidence_files.find_checkpoint(root, schedule, opening, done) for done in kept_steps(schedule)
+        )
+        return opening if whole else None
 
     def _begin(self, schedule: Schedule) -> StageRecorder[Any]:
+        """A stage that only lost a checkpoint keeps its salt, so that the same bits need no new entry."""
         task = self.task
         if self._end is None:
             self.learner.initialise(task.seed, task.shard)
-            start = StateDigest.of(self.learner.state())
-        else:
-            previous, start = self._end
-            if not self._learner_is_there:
-                self.learner.load(
-                    evidence_files.read_checkpoint(task.root, stem_of(previous), previous.steps, start)
-                )
-        machine = self._recipe.machine(task.device)
-        salt = task.entropy.draw("stage-salt", SALT_BYTES, schedule.key.hex())
+        elif not self._learner_is_there:
+            self.learner.load(evidence_files.read_checkpoint(task.root, *self._end, self._end[0].steps))
+        start = self._end[1].states[-1] if self._end else StateDigest.of(self.learner.state())
+        earlier = evidence_files.find_opening(task.root, stem_of(schedule))
+        salt = earlier.salt if earlier else task.entropy.draw("stage-salt", SALT_BYTES, schedule.key.hex())
         self.result.started = self.result.started or time.time()
         steps = Steps(self.learner, schedule, self.rows, fits=self._end is None)
-        return StageRecorder(task.root, steps, salt, [start], machine)
+        return StageRecorder(task.root, steps, salt, [start], self._recipe.machine(task.device))
 
     def _finish(self, recorder: StageRecorder[Any]) -> Opening:
         schedule = recorder.steps.schedule
@@ -184,8 +177,23 @@ class ShardWork:
 
 def _file_names(schedule: Schedule) -> list[str]:
     stem = stem_of(schedule)
-    ends = (schedule.segment_steps(segment).stop for segment in stored_segments(schedule))
-    return [evidence.opening_name(stem), *(evidence.checkpoint_name(stem, done) for done in ends)]
+    return [
+        evidence.opening_name(stem),
+        *(evidence.checkpoint_name(stem, done) for done in kept_steps(schedule)),
+    ]
+
+
+def _has_release_after(log: Path, length: int) -> bool:
+    """Requests may arrive during a training. Only a release erases."""
+    if log.stat().st_size <= length:
+        return False
+    with log.open("rb") as file:
+        file.seek(length)
+        entries = (stored for kind, stored in frames_in(memoryview(file.read())) if kind == ENTRY)
+        return any(
+            isinstance(decode_entry(stored, "an entry", evidence_files.OWN_FILES), Release)
+            for stored in entries
+        )
 
 
 def train_shard(task: ShardTask, advance: Callable[[int], None] | None = None) -> ShardResult:

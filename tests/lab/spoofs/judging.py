@@ -3,8 +3,8 @@ from pathlib import Path
 from poul.lab.spoofs.judging import audit, surprises
 from poul.lab.spoofs.spoofing import spoof
 from poul.trainer.journal.ledger import Ledger
-from poul.trainer.operations.forget import Matches
-from poul.trainer.store.state import Paths
+from poul.trainer.operations.matching import Matches
+from poul.trainer.store.paths import Paths
 from tests.runs import id_of
 
 

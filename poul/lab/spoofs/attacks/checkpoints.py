@@ -25,10 +25,10 @@ def smuggle(scene: Scene) -> None:
 
 
 def next_door(scene: Scene) -> None:
-    others = [shard for shard, held in enumerate(scene.writer.state.stages) if held and shard != scene.shard]
+    others = [shard for shard in scene.book.live if shard != scene.shard]
     if not others:
         raise InputError("the attack next-door needs a run with records in two shards or more")
-    _smuggle(scene, scene.retrain(others[0], max(scene.writer.state.stages[others[0]])))
+    _smuggle(scene, scene.retrain(others[0], scene.book.live[others[0]][-1].entry.slice))
 
 
 def splice(scene: Scene) -> None:

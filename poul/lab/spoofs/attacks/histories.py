@@ -11,11 +11,10 @@ from poul.lab.spoofs.scene import Scene
 from poul.lab.spoofs.shards import Shard
 from poul.support.keys import private_pem
 from poul.trainer.entropy import Entropy
-from poul.trainer.journal.writer import Access, writing
+from poul.trainer.journal.writer import Access
 from poul.trainer.operations import forget, seal
 from poul.trainer.store import disk, evidence_files
-from poul.trainer.store.state import Paths
-from poul.trainer.train.coordinator import serve
+from poul.trainer.store.paths import Paths
 
 
 def drop_request(scene: Scene) -> None:
@@ -28,25 +27,22 @@ def rewrite(scene: Scene) -> None:
     proposal = seal.Proposal(
         records=_with_copy(scene),
         plan=scene.plan,
-        program=ledger.seal.program,
+        program=ledger.book.seal.program,
         base=evidence_files.read_base(ledger.paths.root),
-        entropy=Entropy(int(scene.random.integers(2**62)) if ledger.seal.seeded else None),
+        entropy=Entropy(int(scene.random.integers(2**62)) if ledger.book.seal.seeded else None),
     )
     key, passphrase = scene.scratch / "key.pem", secrets.token_hex(16)
     disk.write(key, private_pem(scene.writer.key, passphrase), mode=disk.OWNER_ONLY)
     access = Access(scene.shown, key, passphrase)
     seal.seal(access, proposal)
-    with writing(access) as writer:
-        matches = forget.Matches(writer.ledger, [scene.record_id], ())
-        forget.log_requests(writer, matches, forget.received_date(None), "", scene.scratch / "unsent")
-        serve(writer)
+    forget.forget(access, forget.Asked([scene.record_id]), None, "", scene.scratch / "unsent", False, {})
     _hand_over_key(ledger.paths, Paths(scene.shown))
 
 
 def _with_copy(scene: Scene) -> Records:
     """The run keeps only hashes of ids and owners, so those serve as the new names."""
-    ledger, sizes = scene.ledger, scene.writer.state.sizes
-    shards = [Shard.read(ledger, number) for number, held in enumerate(sizes) if any(held.values())]
+    ledger = scene.ledger
+    shards = [Shard.read(ledger, number) for number in scene.book.live]
     positions = [position for shard in shards for position in shard.members.positions.tolist()]
     names = [scene.record_id, secrets.token_hex(8)]
     ids, owners = (

@@ -7,11 +7,12 @@ import numpy as np
 from poul.data import Chunk, Records
 from poul.lab.spoofs.attacks.search import closest, gradient, nearest_first
 from poul.lab.spoofs.scene import Scene
+from poul.protocol.files.evidence import Slice
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Layout
 from poul.protocol.samplers import Indices
 from poul.trainer.operations import add
-from poul.trainer.store import evidence_files
+from poul.trainer.store import disk, evidence_files
 
 ALTERED_RECORDS = 4
 SHARES = (0.125, 0.25, 0.5, 0.75, 1.0)  # of the way toward the record
@@ -27,12 +28,13 @@ def perturb(scene: Scene) -> None:
     if not len(chosen):
         raise scene.unfit("no other record lies in its slice or a later one")
     shard.rows[chosen] = _stand_ins(scene, shard.rows[chosen])
-    _store(scene, chosen)
     for draft, steps in retraining.segments():
         draft.train(steps)
         draft.checkpoint()
         draft.altered.update(step for step in steps if np.isin(draft.schedule.batch(step), chosen).any())
         draft.forged |= draft.altered
+    scene.release()
+    _store(scene, chosen)  # after the erasure, which would drop records that open no commitment
 
 
 def decoy(scene: Scene) -> None:
@@ -51,14 +53,14 @@ def readmit(scene: Scene) -> None:
 
 
 def hoard(scene: Scene) -> None:
-    root = scene.writer.paths.root
-    kept = evidence_files.read_slice(root, scene.shard, scene.slice)
+    path = scene.records_path(scene.slice)
+    kept = path.read_bytes()
     scene.release()
-    evidence_files.write_slice(root, scene.shard, scene.slice, kept)
+    disk.replace(path, kept)
 
 
 def as_records(scene: Scene, rows: Bytes, ids: list[str], owners: list[str]) -> Records:
-    return Records(scene.ledger.schema(), len(rows), lambda: iter([Chunk(rows, ids, owners)]))
+    return Records(scene.ledger.schema, len(rows), lambda: iter([Chunk(rows, ids, owners)]))
 
 
 def _stand_ins(scene: Scene, rows: Bytes) -> Bytes:
@@ -88,9 +90,9 @@ def _blend(layout: Layout, rows: Bytes, record: Bytes, share: float) -> Bytes:
 
 
 def _store(scene: Scene, altered: Indices) -> None:
-    root, shard = scene.writer.paths.root, scene.retraining.shard
-    for member in altered:
-        slice_index = int(shard.members.slices[member])
-        records = evidence_files.read_slice(root, scene.shard, slice_index)
-        records.rows[records.positions == shard.members.positions[member]] = shard.rows[member]
-        evidence_files.write_slice(root, scene.shard, slice_index, records)
+    shard = scene.retraining.shard
+    for index in np.unique(shard.members.slices[altered]).tolist():
+        records = Slice(shard.members.positions, shard.salts, shard.rows).select(
+            shard.members.slices == index
+        )
+        evidence_files.write_slice(scene.records_path(index), records)

@@ -4,11 +4,11 @@ import msgspec
 
 from poul.engine.model import read_model
 from poul.lab.spoofs.scene import Scene
-from poul.protocol.files.evidence import Opening, stage_stem
+from poul.protocol.files.evidence import stage_stem
 from poul.protocol.files.model import model_commitment, model_tensors
 from poul.protocol.files.tensors import Tensors, dump_tensors, released, tensors_digest
 from poul.protocol.log.entries import Release, Stage
-from poul.trainer.journal.settlement import last_stems, manifest_bytes
+from poul.trainer.journal.settlement import manifest_bytes
 from poul.trainer.store import disk, evidence_files
 
 
@@ -30,24 +30,19 @@ def stowaway(scene: Scene) -> None:
 
 def release_weights(scene: Scene, state: Tensors) -> None:
     """Release honest stages, and commit to a model that holds `state` for the affected shard."""
-    sizes = [sum(held.values()) for held in scene.writer.state.sizes]
-    if not sizes[scene.shard]:
+    if not scene.book.called_for(scene.shard, scene.book.size):
         raise scene.unfit("forgetting it empties its shard")
     *stages, release = scene.release_entries()
     assert isinstance(release, Release)
-    last = _last_openings(scene, [stage for stage in stages if isinstance(stage, Stage)])
+    membership, root = scene.book.membership, scene.writer.paths.root
+    named = scene.book.stages | dict(enumerate((s for s in stages if isinstance(s, Stage)), scene.book.size))
+    tips = [named[index] for index in release.stages]
+    last = {s.shard: evidence_files.read_opening(root, stage_stem(s.shard, s.slice, s.key)) for s in tips}
+    sizes = {shard: len(membership.positions(shard, scene.book.size)) for shard in last}
     manifest, weights = manifest_bytes(scene.ledger, sizes, last), released(state)
     digests = {shard: opening.states[-1].weights for shard, opening in last.items()}
     commitment = model_commitment(manifest, digests | {scene.shard: tensors_digest(weights)})
-    scene.writer.commit([*stages, msgspec.structs.replace(release, model=commitment)])
+    scene.writer.release([*stages, msgspec.structs.replace(release, model=commitment)])
     honest = read_model(scene.writer.paths.model)
     tensors = model_tensors(manifest, honest.shards | {scene.shard: weights}, honest.base)
     disk.replace(scene.writer.paths.model, dump_tensors(tensors))
-
-
-def _last_openings(scene: Scene, new: list[Stage]) -> dict[int, Opening]:
-    stems = last_stems(scene.writer.state.stages)
-    stems |= {stage.shard: stage_stem(stage.shard, stage.slice, stage.key) for stage in new}
-    return {
-        shard: evidence_files.read_opening(scene.writer.paths.root, stem) for shard, stem in stems.items()
-    }

@@ -1,7 +1,5 @@
 """Attacks that retrain from the wrong place."""
 
-from collections.abc import Iterable
-
 from poul.engine.network.program.program import MODEL_PREFIX
 from poul.lab.spoofs.drafts import Forged
 from poul.lab.spoofs.scene import Scene
@@ -9,7 +7,7 @@ from poul.lab.spoofs.states import weights_of
 
 
 def tainted_init(scene: Scene) -> None:
-    if not any(scene.writer.state.sizes[scene.shard].values()):
+    if not scene.book.called_for(scene.shard, scene.book.size):
         raise scene.unfit("forgetting it empties its shard")
     retraining = scene.retrain(scene.shard, 0)
     retraining.claimed = {**retraining.claimed, **weights_of(scene.past.end)}
@@ -27,20 +25,18 @@ def tainted_state(scene: Scene) -> None:
 
 
 def late_restart(scene: Scene) -> None:
-    old, owed = scene.past.shard, scene.ledger.owed().get(scene.shard, {})
+    old, owed = scene.past.shard, scene.book.owed(scene.book.size).get(scene.shard, [])
     _keep_stages(scene, [scene.slice])
-    if later := [index for index in owed if index > scene.slice]:
+    if later := [stage.slice for stage in owed if stage.slice > scene.slice]:
         retraining = scene.retrain(scene.shard, min(later), start=old.end_of(scene.slice))
         retraining.train()
 
 
 def skip_shard(scene: Scene) -> None:
-    _keep_stages(scene, (index for index in scene.old_stages if index >= scene.slice))
+    _keep_stages(scene, [s.entry.slice for s in scene.old_stages if s.entry.slice >= scene.slice])
 
 
-def _keep_stages(scene: Scene, slices: Iterable[int]) -> None:
-    """Take back into the trainer's books stages that the request outdated."""
-    for index in slices:
-        scene.writer.state.stages[scene.shard][index] = scene.old_stages[index]
-        steps = range(scene.past.shard.schedules[index].steps)
-        scene.forged.append(Forged(scene.shard, index, list(steps), []))
+def _keep_stages(scene: Scene, slices: list[int]) -> None:
+    """Have the release keep stages that the request outdated."""
+    scene.kept = [stage for stage in scene.old_stages if stage.entry.slice in slices]
+    scene.forged += [Forged(scene.shard, s.entry.slice, list(range(s.entry.steps)), []) for s in scene.kept]

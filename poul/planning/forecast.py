@@ -1,0 +1,81 @@
+"""What a sealed run's first training will take, from a few trial steps on this machine."""
+
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from poul.engine.learner import Steps
+from poul.protocol.errors import InputError
+from poul.protocol.files.tensors import dump_tensors
+from poul.protocol.schedule import Schedule
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.store import evidence_files
+from poul.trainer.store.paths import Paths
+
+TRIAL_RECORDS = 20_000
+TRIAL_STEPS = 20
+TRIAL_SECONDS = 0.05
+UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+@dataclass(frozen=True)
+class Forecast:
+    steps: int
+    seconds: float  # on one worker
+    disk_bytes: int  # beyond the records, which are on the disk already
+
+    def describe(self, workers: int) -> str:
+        from rich.filesize import decimal
+
+        seconds = max(1.0, self.seconds / workers)
+        amount, unit = next(
+            (seconds / size, unit) for unit, size in UNITS if seconds >= 2 * size or size == 1
+        )
+        disk = decimal(self.disk_bytes)
+        return f"Training {self.steps:,} steps will take roughly {amount:.0f} {unit} and {disk} of disk."
+
+
+def forecast(root: Path, device: str = "cpu") -> Forecast | None:
+    """None unless the run owes its first release. Refuses a training that the disk cannot hold."""
+    ledger = Ledger(Paths(root))
+    book = ledger.book
+    if book.release or book.awaits_nonce:
+        return None
+    owed = book.owed(book.size)
+    stages = [stage for own in owed.values() for stage in own]
+    if not stages:
+        return None
+    seconds_a_row, state_bytes = _trial(ledger, max(stages, key=lambda stage: len(stage.members)), device)
+    rows = sum(stage.steps * (book.plan.batch_size or len(stage.members)) for stage in stages)
+    checkpoints = sum(len(evidence_files.kept_steps(stage)) for stage in stages) + len(owed)
+    found = Forecast(sum(stage.steps for stage in stages), rows * seconds_a_row, checkpoints * state_bytes)
+    written = sum(path.stat().st_size for path in root.glob("evidence/*/stage-*"))
+    if found.disk_bytes - written > (free := shutil.disk_usage(root).free):
+        raise InputError(
+            f"training would write about {found.disk_bytes:,} bytes of checkpoints, and the disk has "
+            f"{free:,} free. Make room and go on with --resume, or delete {root} and record with fewer "
+            "--slices"
+        )
+    return found
+
+
+def _trial(ledger: Ledger, stage: Schedule, device: str) -> tuple[float, int]:
+    """The seconds that a step takes for each row of its batch, and the size of a checkpoint."""
+    root, recipe, members = ledger.paths.root, ledger.recipe, stage.members[:TRIAL_RECORDS]
+    commitments = ledger.book.membership.commitments[members]
+    rows = evidence_files.read_records(root, stage.shard, commitments, recipe.layout.record_bytes).rows
+    schedule = replace(stage, slice=0, members=members, secret=evidence_files.read_secret(root))
+    with recipe.context(device):
+        learner = recipe.learner(evidence_files.read_base(root), device)
+        learner.initialise(ledger.book.seed, stage.shard)
+        steps, times = Steps(learner, schedule, rows, fits=True), list[float]()
+        for step in range(min(schedule.steps, TRIAL_STEPS)):
+            started = time.perf_counter()
+            steps.take(step)
+            times.append(time.perf_counter() - started)
+            if sum(times[1:]) > TRIAL_SECONDS:  # the first step also fits, and loads code
+                break
+        size = len(dump_tensors(learner.state()))
+    return median(times[1:] or times) / (ledger.plan.batch_size or len(members)), size

@@ -1,0 +1,197 @@
+"""Which of a run's files are not what the log says they are. Nothing here changes one.
+
+A file that passed is remembered by its size and its time of change, and is not read again until they
+differ, so a request does not pay for the whole run. `poul status --check` reads everything.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from poul.protocol.commitments import record_commitments, secret_commitment
+from poul.protocol.errors import InputError, Invalid, Undecidable
+from poul.protocol.files import evidence
+from poul.protocol.files.evidence import Opening, Slice
+from poul.protocol.files.model import ModelFile, decode_model_file
+from poul.protocol.files.tensors import tensor_digest
+from poul.protocol.hashing import raw, tagged
+from poul.protocol.membership import NEVER
+from poul.protocol.rulebook import LoggedStage
+from poul.protocol.samplers import Positions
+from poul.support.wording import counted
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.store import disk, evidence_files
+
+RECORDS_BACKUP = "records-backup.safetensors"
+
+Seen = tuple[int, int, bytes]  # size, time of change, and what the file was expected to be
+
+
+@dataclass(frozen=True)
+class Damage:
+    path: str
+    fault: str
+    remedy: str
+    recomputable: bool = False  # any command that trains mends it
+
+    def describe(self) -> str:
+        return f"{self.path} {self.fault}. {self.remedy}"
+
+
+class Inspection:
+    def __init__(self, ledger: Ledger, *, thorough: bool = False) -> None:
+        self._ledger, self._book, self._root = ledger, ledger.book, ledger.paths.root
+        self._saved: dict[str, Seen] = {}
+        self._seen: dict[str, Seen] = {}
+        with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
+            path = ledger.paths.checked
+            self._saved = {} if thorough else msgspec.msgpack.decode(path.read_bytes(), type=dict[str, Seen])
+            # A file that changed in the same tick of the clock as the list could have changed after it.
+            written = path.stat().st_mtime_ns
+            self._seen = {name: seen for name, seen in self._saved.items() if seen[1] < written}
+
+    def save(self) -> None:
+        seen = {name: s for name, s in sorted(self._seen.items()) if (self._root / name).exists()}
+        if seen != self._saved:
+            disk.write(self._ledger.paths.checked, msgspec.msgpack.encode(seen), mode=disk.OWNER_ONLY)
+            self._saved = seen
+
+    def _passes(self, name: str, expected: bytes, test: Callable[[], object]) -> bool:
+        try:
+            status = (self._root / name).stat()
+        except FileNotFoundError:
+            return False
+        seen = status.st_size, status.st_mtime_ns, expected[-8:]
+        if self._seen.get(name) != seen:
+            if not test():
+                return False
+            self._seen[name] = seen
+        return True
+
+    def faulty_copies(self, names: Sequence[str]) -> list[Path]:
+        """Of guarded files whose other copy is sound."""
+        return [f.faulty[0] for name in names if len((f := self._ledger.files[name]).faulty) == 1]
+
+    def opening(self, stage: LoggedStage) -> Opening | None:
+        """Only if it opens the stage's entry."""
+        opening = evidence_files.find_opening(self._root, stage.stem)
+        with suppress(Invalid):
+            logged = stage.entry.checkpoints, stage.entry.machine
+            if opening and (opening.commitments(self._book.plan.segment), opening.machine) == logged:
+                return opening
+        self._seen.pop(evidence.opening_name(stage.stem), None)  # it may have decayed since it passed
+        return None
+
+    def damaged_files(self, stage: LoggedStage) -> list[str]:
+        expected, name = stage.entry.checkpoints, evidence.opening_name(stage.stem)
+        if not self._passes(name, expected, lambda: self.opening(stage)):
+            return [name]
+
+        def is_whole(done: int) -> bool:
+            def test() -> bool:
+                opening = self.opening(stage)
+                return bool(
+                    opening and evidence_files.find_checkpoint(self._root, stage.schedule, opening, done)
+                )
+
+            return self._passes(evidence.checkpoint_name(stage.stem, done), expected, test)
+
+        kept = evidence_files.kept_steps(stage.schedule)
+        return [evidence.checkpoint_name(stage.stem, done) for done in kept if not is_whole(done)]
+
+    def damaged_stages(self, shard: int) -> list[LoggedStage]:
+        return [stage for stage in self._book.live.get(shard, ()) if self.damaged_files(stage)]
+
+    def model_file(self) -> ModelFile | None:
+        with suppress(FileNotFoundError, Invalid, Undecidable):
+            return decode_model_file(self._ledger.paths.model.read_bytes(), evidence_files.OWN_FILES)
+        return None
+
+    def model_is_current(self) -> bool:
+        def test() -> bool:
+            model = self.model_file()
+            bases = self._ledger.recipe.base_digests
+            return model is not None and model.commitment() == committed and model.base.keys() == bases
+
+        committed = self._book.release.model if self._book.release else b""
+        return not committed or self._passes(evidence.MODEL, committed, test)
+
+    def base_is_whole(self) -> bool:
+        def test() -> bool:
+            base = evidence_files.find_tensors(self._root / evidence.BASE) or {}
+            digests = {name: tensor_digest(array) for name, array in base.items()}
+            return digests == {digest.hex(): digest for digest in self._ledger.recipe.base_digests}
+
+        return not self._ledger.recipe.base_digests or self._passes(evidence.BASE, b"", test)
+
+    def records_files(self, shard: int) -> dict[str, Positions]:
+        """What each of the shard's files should hold: all that is listed there, and not yet to be erased."""
+        membership, served = self._book.membership, self._book.served
+        placed = membership.placed(shard)
+        kept = placed[membership.removed_at[placed] >= served]
+        homes = membership.slices(kept, served)
+        return {evidence.records_name(shard, home): kept[homes == home] for home in np.unique(homes).tolist()}
+
+    def holds_exactly(self, name: str, positions: Positions) -> bool:
+        def test() -> bool:
+            held = self._read(name)
+            if held is None or not np.array_equal(held.positions, positions):
+                return False
+            commitments = self._book.membership.commitments[positions]
+            return np.array_equal(record_commitments(held.salts, held.rows), commitments)
+
+        return self._passes(name, tagged("positions", raw(positions)), test)
+
+    def _read(self, name: str) -> Slice | None:
+        return evidence_files.find_slice(self._root / name, self._ledger.schema.layout.record_bytes)
+
+    def lost_records(self, shards: Sequence[int] | None = None) -> dict[str, Positions]:
+        """By file, the records that nobody has asked to remove and that it no longer opens."""
+        membership, lost = self._book.membership, {}
+        for shard in membership.used_shards if shards is None else shards:
+            for name, positions in self.records_files(shard).items():
+                if not self.holds_exactly(name, positions):
+                    wanted = positions[membership.removed_at[positions] == NEVER]
+                    width = self._ledger.schema.layout.record_bytes
+                    found = evidence_files.gather(
+                        [self._read(name)], membership.commitments[wanted], width
+                    ).found
+                    lost[name] = wanted[~found]
+        return {name: positions for name, positions in lost.items() if len(positions)}
+
+    def nameless_records(self) -> Positions:
+        """Remaining records that the index does not know, so that no request could find them."""
+        remaining = self._ledger.remaining()
+        return remaining[~self._ledger.index.named()[remaining]].astype(np.uint32)
+
+    def losses(self, shards: Sequence[int] | None = None) -> Iterator[Damage]:
+        """What cannot be recomputed. With `shards`, only what training them needs."""
+        backup = "Put it back from a backup"
+        if not self.base_is_whole():
+            yield Damage(str(self._root / evidence.BASE), "is missing or damaged", backup)
+        sealed = self._book.seal.secret
+        if sealed and secret_commitment(evidence_files.read_secret(self._root) or b"") != sealed:
+            yield Damage(str(self._root / evidence.SECRET), "is missing or damaged", backup)
+        for name, positions in self.lost_records(shards).items():
+            yield self.lost(self._root / name, len(positions))
+        if shards is None and len(nameless := self.nameless_records()):
+            yield self.lost(self._ledger.paths.index, len(nameless))
+
+    def lost(self, path: Path, records: int) -> Damage:
+        beside = f" (copy it beside this one, as {RECORDS_BACKUP})" * (path.suffix == ".safetensors")
+        return Damage(
+            str(path),
+            f"is missing, damaged or out of date: it lacks {counted(records, 'record')}",
+            f"Put it back from a backup{beside}, and whoever has left since is erased again. If the records "
+            f"are lost for good, `poul repair {self._root} --accept-losses` withdraws them by a logged "
+            "request",
+        )
+
+    def require_whole(self, shards: Sequence[int] | None = None) -> None:
+        if losses := [] if self._book.awaits_nonce else list(self.losses(shards)):
+            more = f"\n`poul status {self._root} --check` lists {len(losses) - 1:,} more" * (len(losses) > 1)
+            raise InputError(losses[0].describe() + more)

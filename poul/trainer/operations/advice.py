@@ -1,0 +1,80 @@
+"""What is doubtful about a plan or a program, said before it is sealed."""
+
+from collections.abc import Iterator
+
+from poul.engine.learner import FREE_CONSTANTS, Recipe
+from poul.protocol.accounting import fit_deviation, fitted_columns
+from poul.protocol.errors import InputError
+from poul.protocol.layout import Layout
+from poul.protocol.plan import TREES, Plan
+from poul.protocol.schedule import stage_steps
+from poul.support.wording import counted, listing
+
+FEW_STEPS = 100  # for a shard, over all its stages
+FEW_RECORDS = 10  # for a slice
+FEW_DEVIATIONS = 10  # a count of fewer is easily lost in the fit's noise
+HARMLESS_STAGES = 250  # however few the records are
+
+
+def require_sensible(records: int, plan: Plan) -> None:
+    if plan.shards > records:
+        raise InputError(
+            f"{plan.shards:,} shards are more than the {counted(records, 'record')}; lower --shards"
+        )
+    if plan.slices > 1 and plan.shards * plan.slices > max(HARMLESS_STAGES, 5 * records):
+        raise InputError(
+            f"{counted(plan.shards, 'shard')} of {plan.slices:,} slices make {plan.shards * plan.slices:,} "
+            f"stages for {counted(records, 'record')}. Most slices would be empty, and each stage keeps a "
+            f"checkpoint; lower --slices to {max(1, records // plan.shards // FEW_RECORDS):,} or fewer"
+        )
+
+
+def size_warnings(records: int, plan: Plan) -> list[str]:
+    if plan.learner == TREES:
+        return []
+    slice_size, warnings = records / (plan.shards * plan.slices), []
+    steps = sum(stage_steps(plan, round(slice_size * (index + 1))) for index in range(plan.slices))
+    if steps < FEW_STEPS:
+        warnings.append(
+            f"each shard trains for only about {counted(steps, 'step')}, which may be too few to learn from; "
+            "raise --epochs, or lower --shards or --batch-size"
+        )
+    if slice_size < FEW_RECORDS:
+        warnings.append(
+            f"a slice has only about {slice_size:.1f} records, so early stages learn and fit their scales "
+            "from very little; lower --slices or --shards"
+        )
+    return warnings
+
+
+def program_warnings(recipe: Recipe) -> Iterator[str]:
+    if recipe.kept_values:
+        yield (
+            f"the values of {listing(recipe.kept_values)} are sealed into the public log, where no request "
+            "can reach them; if they come from the data, as a mean does, delete this run and use fixed "
+            "constants"
+        )
+    if recipe.constant_count > FREE_CONSTANTS:
+        yield (
+            f"the program holds {recipe.constant_count:,} numbers of your choosing, so an auditor must "
+            f"accept them with `poul verify --accept constants={recipe.constant_count}`"
+        )
+
+
+def privacy_warnings(records: int, plan: Plan, layout: Layout, seeded: bool) -> Iterator[str]:
+    if not plan.privacy:
+        return
+    if seeded:
+        yield "the noise follows from --seed, so the model is not private; use it for experiments only"
+    if plan.privacy.delta * records > 0.1:
+        yield (
+            f"a delta of {plan.privacy.delta:g} allows some of {records:,} records to be exposed outright; "
+            f"choose a --dp-delta well below {1 / records:.1g}"
+        )
+    first_stage = records / (plan.shards * plan.slices)
+    needed = FEW_DEVIATIONS * fit_deviation(plan.privacy, layout)
+    if fitted_columns(layout) and first_stage < needed:
+        yield (
+            f"fitting the scales privately takes about {needed:,.0f} records in a slice, and there are "
+            f"{first_stage:,.0f}, so inputs may stay unscaled; lower --slices or --shards"
+        )

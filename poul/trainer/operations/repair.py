@@ -1,0 +1,58 @@
+"""Mending a run: all that can be recomputed, and on request giving up what cannot."""
+
+import numpy as np
+
+from poul.protocol.errors import InputError
+from poul.protocol.log.entries import Request
+from poul.protocol.membership import NEVER
+from poul.protocol.samplers import Positions
+from poul.support.wording import counted
+from poul.trainer.journal.inspection import Inspection
+from poul.trainer.journal.outbox import Outbox
+from poul.trainer.journal.writer import Access, Writer, today, writing
+from poul.trainer.outcome import Outcome, attempting, outcome
+from poul.trainer.store.screening import LIST_IS_LOST
+from poul.trainer.store.suppression import INCOMPLETE
+from poul.trainer.train.coordinator import Compute, require_compute, serve
+
+
+def repair(access: Access, accept_losses: bool, compute: Compute) -> Outcome:
+    """Unlike other commands, it reads every file, whether or not it seems to have changed."""
+    require_compute(compute)
+    with attempting(access.root), writing(access) as writer:
+        writer.ledger.require_seed()
+        writer.inspection = Inspection(writer.ledger, thorough=True)
+        warnings = writer.settle() + (_accept_losses(writer) if accept_losses else [])
+        results = serve(writer, **compute)
+        if writer.ledger.suppression.incomplete:
+            raise InputError(LIST_IS_LOST)
+        return outcome(writer, results, warnings)
+
+
+def _accept_losses(writer: Writer) -> list[str]:
+    with writer.appending():
+        writer.ledger.suppression.discard(INCOMPLETE)
+        writer.save_lists()
+    lost = [writer.inspection.nameless_records(), *writer.inspection.lost_records().values()]
+    return withdraw(writer, np.unique(np.concatenate(lost)), "were lost")
+
+
+def withdraw(writer: Writer, positions: Positions, fate: str) -> list[str]:
+    """Logs a request for records that this run can no longer train on. It bars nobody. Returns a warning."""
+    membership, ledger = writer.book.membership, writer.ledger
+    with writer.appending():
+        if not len(positions := positions[membership.removed_at[positions] == NEVER]):
+            return []
+        request = Request(membership.commitments[positions].tobytes(), today().isoformat())
+        ledger.outbox = Outbox(withdrawals={writer.book.size: request.records})
+        ledger.outbox.save(ledger.paths.outbox)
+        writer.commit([request])
+    warning = (
+        f"{counted(len(positions), 'record')} {fate}, and a logged request has withdrawn them. Add them again"
+    )
+    if ledger.index.named()[positions].all():
+        return [warning]
+    return [
+        f"{warning}, but first remove by hand anyone among them who has asked to be forgotten: "
+        "this copy of the run never knew their ids"
+    ]

@@ -1,0 +1,139 @@
+"""What a call did and where the run stands after it; or, if it failed, what is logged and how to go on."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from poul.protocol.accounting import Budget, spent_by
+from poul.protocol.errors import InputError
+from poul.protocol.files.model import model_digest
+from poul.protocol.log.entries import Entry, Request, Roster
+from poul.protocol.rulebook import Rulebook
+from poul.protocol.schedule import stage_sizes, stage_steps
+from poul.support.wording import counted
+from poul.trainer.journal.inspection import Inspection
+from poul.trainer.journal.ledger import Ledger
+from poul.trainer.journal.writer import Writer
+from poul.trainer.store.screening import LIST_IS_LOST
+from poul.trainer.train.shard_task import ShardResult
+
+
+@dataclass(frozen=True)
+class Match:
+    """One owner's part of a `forget`."""
+
+    ids: list[str]
+    owner: str | None
+    records: int
+    shard: int
+    slices: list[int]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a call did, and where the run stands after it."""
+
+    records: int  # remaining
+    steps: int  # trained by this call
+    owed_steps: int  # still to train before the next release
+    live_steps: int
+    pending: int  # requests that no release has honoured
+    model_digest: str | None  # of the latest release's weights
+    head: str
+    train_seconds: float = 0.0
+    matched: list[Match] = field(default_factory=list)  # by `forget`
+    receipts: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    privacy: Budget | None = None  # what a private plan's releases have spent
+
+
+def standing(ledger: Ledger, inspection: Inspection) -> Outcome:
+    book = ledger.book
+    return Outcome(
+        records=len(ledger.remaining()),
+        steps=0,
+        owed_steps=sum(owed_steps(book)),
+        live_steps=live_steps(book),
+        pending=len(book.pending),
+        model_digest=_released_digest(book, inspection),
+        head=ledger.log.head.note,
+        warnings=[LIST_IS_LOST] * ledger.suppression.incomplete,
+        privacy=spent_by(book, ledger.schema.layout),
+    )
+
+
+def outcome(writer: Writer, results: Sequence[ShardResult] = (), warnings: Iterable[str] = ()) -> Outcome:
+    starts = [result.started for result in results if result.started]
+    seconds, now = time.time() - min(starts) if starts else 0.0, standing(writer.ledger, writer.inspection)
+    warnings = [*warnings, *writer.warnings, *now.warnings]
+    if skipped := sum(result.skipped for result in results):
+        cause = next((f": {result.skipped_because}" for result in results if result.skipped_because), "")
+        warnings.append(f"{counted(skipped, 'step')} gave no finite result and changed no weight{cause}")
+    steps = sum(result.steps for result in results)
+    return replace(now, steps=steps, train_seconds=seconds, receipts=list(writer.receipts), warnings=warnings)
+
+
+def owed_steps(book: Rulebook) -> list[int]:
+    """Of each stage that the next release needs."""
+    owed = {} if book.awaits_nonce else book.owed(book.size)
+    return [stage.steps for stages in owed.values() for stage in stages]
+
+
+def live_steps(book: Rulebook) -> int:
+    """Behind a model of all who remain."""
+    membership, total = book.membership, 0
+    for shard in () if book.awaits_nonce else membership.used_shards:
+        slices = membership.slices(membership.positions(shard, book.size), book.size)
+        sizes = stage_sizes(book.plan, dict(enumerate(np.bincount(slices).tolist())))
+        total += sum(stage_steps(book.plan, records) for records in sizes.values())
+    return total
+
+
+def _released_digest(book: Rulebook, inspection: Inspection) -> str | None:
+    last = {shard: inspection.opening(stages[-1]) for shard, stages in book.live.items()}
+    weights = {shard: opening.states[-1].weights for shard, opening in last.items() if opening}
+    return model_digest(weights).hex() if book.release and len(weights) == len(last) else None
+
+
+_SUBJECTS: dict[object, str] = {Request: "The request is", Roster: "The new records are"}
+
+
+class Attempt:
+    """A command that may log something. Set `writer` once there is one."""
+
+    def __init__(self, kind: type[Entry] | None) -> None:
+        self.kind = kind
+        self.writer: Writer | None = None
+        self.logged = False  # by this command, or by an earlier one that it repeats
+
+    def notes(self, error: BaseException, root: Path) -> Iterator[str]:
+        writer, subject = self.writer, _SUBJECTS.get(self.kind)
+        logged = self.logged or bool(writer and self.kind and writer.has_logged(self.kind))
+        if subject and not logged:
+            yield f"{subject} NOT logged. Give the same command again once the cause is mended."
+            return
+        if subject:
+            where = (
+                f", and its receipt is in {writer.receipts[0].parent}" if writer and writer.receipts else ""
+            )
+            yield f"{subject} logged{where}."
+        if not isinstance(error, InputError) or (logged and writer and writer.ledger.owes_release):
+            yield f"Nothing that was logged is lost. `poul forget {root}` finishes the work."
+        elif logged:
+            yield "The new model is released, and what it superseded is erased."
+
+
+@contextmanager
+def attempting(root: Path, kind: type[Entry] | None = None) -> Iterator[Attempt]:
+    """Any failure inside gets notes that say whether the request, or the roster, is in the log."""
+    attempt = Attempt(kind)
+    try:
+        yield attempt
+    except BaseException as error:
+        for note in attempt.notes(error, root):
+            error.add_note(note)
+        raise

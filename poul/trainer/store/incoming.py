@@ -1,0 +1,38 @@
+"""A roster's rows wait in private/incoming-N until it is logged and the seed has placed them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from poul.protocol.files.evidence import Slice
+from poul.protocol.hashing import Bytes, raw
+from poul.protocol.samplers import Indices
+from poul.trainer.store import disk
+from poul.trainer.store.paths import Paths
+
+
+class Incoming:
+    def __init__(self, paths: Paths, number: int) -> None:
+        self.folder, self._spooled = paths.incoming(number), 0
+
+    def spool(self, rows: Bytes) -> None:
+        disk.make_directory(self.folder)
+        disk.write(self.folder / "rows", raw(rows), offset=self._spooled)
+        self._spooled += rows.nbytes
+
+    def save(self, salts: Bytes, arrival: Indices) -> None:
+        """Both are in the roster's order. `arrival` is each record's place among the spooled rows."""
+        disk.sync(self.folder / "rows")
+        for name, array in (("salts", salts), ("arrival", arrival)):
+            disk.replace(self.folder / f"{name}.npy", disk.array_bytes(array))
+
+    def read(self, first: int, groups: list[Indices], record_bytes: int) -> Iterator[Slice]:
+        """Each group of positions, of a roster that begins at `first`. Nothing if the files are not whole."""
+        with suppress(FileNotFoundError, ValueError, EOFError, IndexError):
+            salts, arrival = np.load(self.folder / "salts.npy"), np.load(self.folder / "arrival.npy")
+            for positions in groups:
+                # Mapped afresh, so that the pages of one group are let go before the next.
+                rows = np.memmap(self.folder / "rows", np.uint8, "r").reshape(-1, record_bytes)
+                own = positions - first
+                yield Slice(positions.astype(np.uint32), salts[own], np.asarray(rows[arrival[own]]))

@@ -1,0 +1,59 @@
+"""Where a run keeps its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from poul.protocol.files import evidence
+
+
+@dataclass(frozen=True)
+class Paths:
+    root: Path
+
+    @property
+    def log(self) -> Path:
+        return self.root / evidence.LOG
+
+    @property
+    def model(self) -> Path:
+        return self.root / evidence.MODEL
+
+    @property
+    def private(self) -> Path:
+        return self.root / "private"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the one command that trains and erases, for as long as it runs."""
+        return self.private / "lock"
+
+    @property
+    def log_lock(self) -> Path:
+        """Held for a moment by whoever appends to the log or changes a guarded file."""
+        return self.private / "log-lock"
+
+    @property
+    def index(self) -> Path:
+        return self.private / "index"
+
+    @property
+    def suppressed(self) -> Path:
+        return self.private / "suppressed"
+
+    @property
+    def notes(self) -> Path:
+        return self.private / "notes"
+
+    @property
+    def checked(self) -> Path:
+        return self.private / "checked"
+
+    @property
+    def outbox(self) -> Path:
+        return self.private / "outbox"
+
+    def incoming(self, number: int) -> Path:
+        return self.private / f"incoming-{number}"
+
+    def shard_lock(self, shard: int) -> Path:
+        return self.root / ".locks" / f"shard-{shard}"
