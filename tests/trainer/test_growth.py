@@ -68,7 +68,7 @@ def test_format_1_writes_only_format_1_until_the_upgrade_which_keeps_log_key_and
     old.add(more_digits(78, 80))
     assert [entry.slice for entry in entries(old) if isinstance(entry, Roster)][-1] == 2
     with pytest.raises(poul.InputError, match="forgotten earlier"):
-        old.add(more_digits(2, 3))
+        old.add(more_digits(3, 4))
     assert verifier.verify(old.path).verdict == "accept"
 
 
