@@ -102,7 +102,7 @@ def build_model(name: str, layout: Layout) -> nn.Module:
         return BUILT_IN[name](layout.input_shape, layout.outputs)
     module, _, factory = name.partition(":")
     if not module or not factory:
-        raise InputError(f"the model {name!r} is not one of {', '.join(BUILT_IN)}, or MODULE:FACTORY")
+        raise InputError(f"the model {name!r} is not one of {', '.join(BUILT_IN)}, trees, or MODULE:FACTORY")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
