@@ -43,6 +43,12 @@ def tagged_rows(tag: str, rows: Bytes, *parts: Part) -> Bytes:
     return np.frombuffer(bytearray().join(digests), np.uint8).reshape(count, DIGEST_BYTES)
 
 
+def keyed_blocks(key: bytes, blocks: Bytes) -> Bytes:
+    """AES-256 of each row of 16 bytes, as a keyed function of that row."""
+    encrypted = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(raw(blocks))
+    return np.frombuffer(encrypted, np.uint8).reshape(-1, 16)
+
+
 def raw(array: NDArray[np.generic]) -> memoryview:
     """An array's bytes in C order, without a copy where it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

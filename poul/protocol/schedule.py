@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from poul.protocol.hashing import Bytes, hasher, raw, tagged
+from poul.protocol.hashing import Bytes, hasher, keyed_blocks, raw, tagged
 from poul.protocol.plan import Plan
 from poul.protocol.samplers import SAMPLERS, Indices, Positions, Sampler
 
@@ -19,8 +18,7 @@ def run_seed(origin: str, nonce: str = "") -> bytes:
 
 def derived_placement(seed: bytes, owners: Bytes, plan: Plan) -> NDArray[np.int64]:
     """(shard, slice) for each owner tag. AES serves as a keyed function of the tag's first 16 bytes."""
-    cipher = Cipher(algorithms.AES(tagged("placement", seed)), modes.ECB())
-    words = np.frombuffer(cipher.encryptor().update(raw(owners[:, :16])), "<u8").reshape(-1, 2)
+    words = keyed_blocks(tagged("placement", seed), owners[:, :16]).view("<u8")
     return np.asarray(words % np.array([plan.shards, plan.slices], np.uint64), np.int64)
 
 

@@ -31,7 +31,7 @@ def settle(ledger: Ledger, inspection: Inspection) -> list[str]:
     book, mended = ledger.book, list[str]()
     if book.awaits_nonce:
         return mended
-    _distribute(ledger)
+    _distribute(ledger, inspection)
     try:
         mended += _settle_model(ledger, inspection)
     except OSError:
@@ -108,7 +108,7 @@ def _sweep(ledger: Ledger, shard: int, stems: set[str]) -> None:
             disk.remove_all(superseded())
 
 
-def _distribute(ledger: Ledger) -> None:
+def _distribute(ledger: Ledger, inspection: Inspection) -> None:
     """Moves the waiting rows of logged rosters into the evidence, and drops those of any other."""
     book, membership, root = ledger.book, ledger.book.membership, ledger.paths.root
     waiting = list(ledger.paths.private.glob("incoming-*"))
@@ -126,9 +126,12 @@ def _distribute(ledger: Ledger) -> None:
             positions[0], np.split(positions[order], starts[1:]), ledger.schema.layout.record_bytes
         )
         for cell, records in zip(cells.tolist(), groups, strict=False):
-            path = root / evidence.records_name(cell >> 32, cell & 0xFFFFFFFF)
-            beside = path.with_stem(f"{path.stem}-from-{number}")  # `_settle_records` merges the two
-            evidence_files.write_slice(beside if path.exists() else path, records)
+            name = evidence.records_name(cell >> 32, cell & 0xFFFFFFFF)
+            if (path := root / name).exists():  # `_settle_records` merges the two
+                evidence_files.write_slice(path.with_stem(f"{path.stem}-from-{number}"), records)
+            else:
+                evidence_files.write_slice(path, records)
+                inspection.trust(name, records.positions)
     disk.remove_all(waiting)
 
 

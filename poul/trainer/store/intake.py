@@ -10,7 +10,7 @@ from poul.data import Chunk, Records
 from poul.protocol.commitments import owner_tags, record_commitments
 from poul.protocol.digests import DigestIndex, sorting
 from poul.protocol.errors import InputError
-from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES, Bytes, tagged_rows
+from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES, Bytes, keyed_blocks, tagged_rows
 from poul.protocol.log.entries import Roster, as_rows
 from poul.support.wording import listing
 from poul.trainer.entropy import Entropy
@@ -114,7 +114,10 @@ class Intake:
 
     def _owner_salts(self, owners: Bytes) -> Bytes:
         """A known owner keeps their salt. The key that gives new ones theirs is never stored."""
-        salts = tagged_rows("owner-salt", owners, self._salt_key)[:, :SALT_BYTES].copy()
+        if self._entropy.seed is None:
+            salts = keyed_blocks(self._salt_key, owners).copy()
+        else:  # slower, but a seed must go on giving the run that it gave in release 1
+            salts = tagged_rows("owner-salt", owners, self._salt_key)[:, :SALT_BYTES].copy()
         known = self._known["owner"].find(owners)
         salts[known >= 0] = self._index.take("owner_salts", known[known >= 0])
         return salts

@@ -40,6 +40,9 @@ def _canonical(name: str) -> str:
 
 def loose(names: Sequence[str]) -> list[str]:
     """Also without letter case and leading zeros. Names that agree in this form are called similar."""
+    joined = "\n" + "\n".join(names)
+    if joined == joined.casefold() and not any(mark in joined for mark in ("\n0", "\n-0", ".", ",")):
+        return list(names)
     return [_loose_number(name) if name[:1] in "-0123456789" else name.casefold() for name in names]
 
 
