@@ -51,13 +51,13 @@ def test_a_life_of_trees_needs_no_torch_and_the_reference_no_numba():
     life = [
         "record table.csv --label y --id id --model trees --num-iterations 6 --shards 2 --slices 2 --out run",
         "forget run --id p7",
+        "add run more.csv",
         "status run",
         "verify run/log.bin",
         "evaluate run more.csv",
         "predict run more.csv --out answers.csv",
         "plan table.csv --label y --id id --model trees",
         "export run --out audit.zip",
-        "add run more.csv",
     ]
     for barred, commands in {"torch": life, "torch numba": ["verify audit.zip --reference"]}.items():
         done = subprocess.run(
