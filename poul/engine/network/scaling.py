@@ -45,7 +45,8 @@ class Scaling:
             self._scales[field.name][:] = 1
 
     def fit(self, chunks: Callable[[], Iterable[Bytes]]) -> None:
-        """Read the records twice: for each column's range, then for its sums."""
+        """Fit everything. The scales take two passes: for each column's range, then for its sums."""
+        self.fit_vocabularies(chunks)
         if not self._undeclared:
             return
         summaries = {field.name: _Summary(field.scales) for field in self._undeclared}

@@ -11,6 +11,7 @@ from poul.data import Options, read, read_as
 from poul.data.tables.capacity import default_capacity
 from poul.data.tables.cells import category_bucket, category_hash
 from poul.engine.model import read_model
+from poul.engine.network.scaling import Scaling
 from poul.engine.network.vocabulary import Vocabulary
 from tests.runs import cli
 
@@ -56,6 +57,14 @@ def test_a_tie_goes_to_the_holder_and_then_to_the_lower_key():
     assert vocabulary.keys.tolist() == [9, -8]
 
 
+def test_a_fit_outside_a_stage_gives_categories_their_inputs():
+    records = read(rows(["apr", "jun"], {"apr"}), OPTIONS)
+    scaling = Scaling(records.layout)
+    scaling.fit(lambda: [records.rows()])
+    inputs = scaling.prepare(records.layout.split(records.rows()))["inputs"]
+    assert sorted(inputs.nonzero()[1]) == [0, 1]
+
+
 def test_april_is_not_june():
     assert category_bucket("month", "apr") == category_bucket("month", "jun")
     train(rows(["apr", "jun", "may"] * 20, {"apr"}))
@@ -82,6 +91,7 @@ def test_a_category_comes_with_its_slice_and_goes_with_its_record():
     assert "log.bin" not in holders()
     cli("forget", "run", "--id", "r20")
     assert not holders()
+    assert cli("verify", "run/log.bin", "--json")["verdict"] == "accept"
 
 
 def test_a_private_run_fits_no_vocabulary():
