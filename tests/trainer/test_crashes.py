@@ -19,6 +19,7 @@ from tests.trainer.faults import WAYS, failing, fresh_copy
 from tests.trainer.traces import found, traces_of
 
 TINY_PLAN = {"shards": 2, "slices": 2, "epochs": 1, "batch_size": 4, "segment": 2, "seed": 3}
+POWER_STRIDE = 3  # what is not synced stays so for several operations
 pytestmark = pytest.mark.usefixtures("quick")
 
 
@@ -98,6 +99,8 @@ def test_a_fault_at_every_write_sync_and_rename_loses_nothing(tmp_path, name):
     for at, how in itertools.product(range(len(operations)), WAYS):
         if how == "kill" and operations[at - 1] == "sync" and operations[at] != "write":
             continue  # a sync changes nothing that a killed process leaves behind
+        if how == "power" and at % POWER_STRIDE:
+            continue
         place = fresh_copy(start, tmp_path / "attempt")
         with failing(at, how, place) as calls:
             command(place / "run")

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from poul.protocol.errors import InputError, Invalid, Undecidable
+from poul.protocol.log.entries import Release
 from poul.protocol.log.merkle import Tree
 from poul.trainer.journal.writer import Access, Writer, writing
 from poul.trainer.operations.repair import withdraw
 from poul.trainer.outcome import Outcome, attempting, outcome
+from poul.trainer.store import disk
 from poul.trainer.train.coordinator import Compute, require_compute, serve
 
 
@@ -34,9 +36,11 @@ def _adopt(writer: Writer, newest: Path) -> None:
             raise InputError(f"{newest} {cause} {writer.paths.log}; give the newest log.bin of this run")
         trial = replace(reader, tree=Tree(reader.tree.size, reader.tree.frontier()), heads=[])
         try:
-            list(trial.read(data, len(own)))
+            releases = [signed for signed in trial.read(data, len(own)) if isinstance(signed.entry, Release)]
         except (Invalid, Undecidable) as error:
             raise InputError(f"{newest} cannot be used: {error}") from error
+        if releases:  # beside the newer log, the backup's model would look like a cheat
+            disk.remove_all([writer.paths.model])
         writer.append(data[len(own) : trial.length], len(own))
 
 
