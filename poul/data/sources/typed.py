@@ -133,10 +133,10 @@ def _from_pandas(frame: Any) -> pa.Table:
     """An index counts as a column if it has a name."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
-    return pa.Table.from_arrays([_from_series(c) for _, c in columns], [str(name) for name, _ in columns])
+    return pa.Table.from_arrays([from_series(c) for _, c in columns], [str(name) for name, _ in columns])
 
 
-def _from_series(series: Any) -> pa.Array:
+def from_series(series: Any) -> pa.Array:
     try:
         array = pa.array(series, from_pandas=True)
         if not isinstance(array.type, pa.BaseExtensionType):  # a period is stored as a count, not as a date
