@@ -27,6 +27,8 @@ from verifier.core.selection import chance
 
 PLAN = {"shards": 5, "slices": 5, "epochs": 30, "batch_size": 32, "segment": 10, "seed": 1}
 PLANS = {None: {}, "native": {"arithmetic": "native"}, "privacy": {"dp_noise": 1.0, "epochs": 5}}
+TREES = {"model": "trees", "shards": 2, "slices": 5, "num_iterations": 20, "segment": 2, "seed": 1}
+PLANS["trees"] = {"model": "trees"}
 BROUGHT = {None: "", "receipt": ", given the receipt", "absent": ", given `--absent`"}
 SLICE = 2  # of the record to forget
 TOLERANCE = 1e-3
@@ -44,7 +46,7 @@ def table(*rows):
 
 def recorded(path, **options):
     """A run on the digits, and an id in its middle slice."""
-    run = Run.create(path, data=TRAIN, **PLAN | options)
+    run = Run.create(path, data=TRAIN, **TREES if options.get("model") == "trees" else PLAN | options)
     run.train()
     matched = run.forget(ids=IDS[:100], dry_run=True).matched
     return path, next(match.ids[0] for match in matched if match.slices == [SLICE])

@@ -82,3 +82,14 @@ def test_the_command_refuses_what_would_do_harm(trees):
         assert cause in cli("convert", trees, "--to", "onnx", "--out", out, code=2).stderr
     assert "--to onnx" in cli("convert", FORMAT_1, "--to", "lightgbm", "--out", "model.txt", code=2).stderr
     assert sorted(path.name for path in Path().iterdir()) == ["people.csv", "run"]
+
+
+def test_status_lists_a_file_that_holds_someone_who_has_left(trees, converted):
+    run = poul.Run.open(trees)
+    assert not run.status().stale_exports
+    run.forget(ids="p5")
+    assert [stale.path for stale in run.status().stale_exports] == [str(converted.resolve())]
+    cli("convert", trees, "--to", "onnx", "--out", converted)
+    assert not run.status().stale_exports
+    shutil.copy(trees / "model.safetensors", "alone")
+    assert "cannot say" in cli("convert", "alone", "--to", "onnx", "--out", "alone.onnx").stderr

@@ -17,10 +17,17 @@ class Attack:
     source: str = ""
     exact: bool = False  # the flagged steps are the forged ones, no more and no fewer
     given: Literal["receipt", "absent"] | None = None  # what the auditor must bring
-    needs: Literal["native", "privacy"] | None = None  # of the plan
+    needs: Literal["native", "privacy", "trees"] | None = None  # of the plan
     verdict: Literal["reject", "inconclusive"] = "reject"
     logs_request: bool = True  # False leaves that to the function
 
+
+# The others choose batches or move weights, and a boosting round has neither.
+FOR_TREES = {
+    *("kept-edge", "changed-leaf", "worse-split", "lazy", "smuggle", "splice", "idle", "next-door"),
+    *("late-restart", "skip-shard", "swap-model", "signed-swap", "stowaway"),
+    *("rewrite", "drop-request", "decoy", "readmit", "hoard"),
+}
 
 ATTACKS = {
     "forge": Attack(
@@ -166,6 +173,27 @@ ATTACKS = {
         "replay",
         exact=True,
         needs="privacy",
+    ),
+    "kept-edge": Attack(
+        "trees.kept_edge",
+        "grows trees without the record, but on bin edges that were fitted with it",
+        "replay",
+        exact=True,
+        needs="trees",
+    ),
+    "changed-leaf": Attack(
+        "trees.changed_leaf",
+        "grows trees honestly, then changes one leaf so that the record gets its old score",
+        "replay",
+        exact=True,
+        needs="trees",
+    ),
+    "worse-split": Attack(
+        "trees.worse_split",
+        "grows one tree without its best split, and gives it the right leaf values",
+        "replay",
+        exact=True,
+        needs="trees",
     ),
     "signed-swap": Attack(
         "releases.signed_swap", "retrains honestly, and signs a release of the old weights", "model"

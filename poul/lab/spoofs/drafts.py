@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -12,7 +12,7 @@ from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import describe
 from poul.engine.network.rates import stage_rate
 from poul.engine.network.residual import residual
-from poul.lab.spoofs.shards import Shard
+from poul.lab.spoofs.shards import OwnLearner, Shard
 from poul.lab.spoofs.states import weights_of
 from poul.protocol import wire
 from poul.protocol.files import evidence
@@ -154,13 +154,16 @@ class Draft:
         same_losses = pack_losses(losses) == pack_losses(self._losses[steps.start :])
         if not same_losses or StateDigest.of(replayed) != self._states[-1]:
             self.forged.update(steps)
-        retraining.errors.append(_error(start, replayed, claimed))
+        if isinstance(self.learner, NetworkLearner):  # trees have no tolerance
+            retraining.errors.append(_error(start, replayed, claimed))
 
     def _write(self, name: str, data: bytes) -> None:
         disk.write(self.retraining.shard.ledger.paths.root / name, data)
 
 
-def _advance(steps: Steps[NetworkLearner], step: int, rows: Bytes) -> float:
+def _advance(steps: Steps[OwnLearner], step: int, rows: Bytes) -> float:
+    if not isinstance(steps.learner, NetworkLearner):  # a round reads all members
+        return (steps if np.array_equal(rows, steps.batch(step)) else replace(steps, rows=rows)).take(step)
     steps.learner.begin(steps, step)
     return steps.learner.step(rows, steps.schedule.stream_key, step, stage_rate(steps.schedule, step))
 

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from poul.engine.learner import Steps
-from poul.engine.network.learner import NetworkLearner
-from poul.engine.network.recipe import as_network
 from poul.protocol.files.evidence import Opening
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -15,6 +14,8 @@ from poul.protocol.schedule import Members, Schedule, schedules
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import evidence_files
 from poul.trainer.store.evidence_files import stem_of
+
+OwnLearner = Any  # the catalogue gives an attack only the kind of learner that it was written for
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,10 @@ class Shard:
         )
         return cls(ledger, number, members, found.salts, found.rows, {stage.slice: stage for stage in stages})
 
-    def learner(self) -> NetworkLearner:
-        recipe = as_network(self.ledger.recipe, "this attack")
-        return recipe.learner(evidence_files.read_base(self.ledger.paths.root))
+    def learner(self) -> OwnLearner:
+        return self.ledger.recipe.learner(evidence_files.read_base(self.ledger.paths.root))
 
-    def steps(self, learner: NetworkLearner, slice_index: int) -> Steps[NetworkLearner]:
+    def steps(self, learner: OwnLearner, slice_index: int) -> Steps[OwnLearner]:
         return Steps(learner, self.schedules[slice_index], self.rows, slice_index == min(self.schedules))
 
     def opening(self, slice_index: int) -> Opening:
@@ -58,7 +58,7 @@ class Shard:
     def end_of(self, slice_index: int) -> Tensors:
         return self.stored(slice_index, self.schedules[slice_index].steps)
 
-    def enter(self, learner: NetworkLearner, slice_index: int) -> None:
+    def enter(self, learner: OwnLearner, slice_index: int) -> None:
         """Put the learner at the start of that stage."""
         if earlier := [index for index in self.schedules if index < slice_index]:
             learner.load(self.end_of(earlier[-1]))
@@ -80,7 +80,7 @@ class Past:
         """The checkpoint behind the old model."""
         return self.shard.end_of(max(self.shard.schedules))
 
-    def seek(self, slice_index: int, done: int) -> Steps[NetworkLearner]:
+    def seek(self, slice_index: int, done: int) -> Steps[OwnLearner]:
         """An old stage after that many steps, replayed from the nearest checkpoint."""
         steps = self.shard.steps(self._learner, slice_index)
         ends = evidence_files.kept_steps(steps.schedule)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from poul.engine.context import controlled
-from poul.lab.spoofs.catalogue import ATTACKS, Attack
+from poul.lab.spoofs.catalogue import ATTACKS, FOR_TREES, Attack
 from poul.lab.spoofs.drafts import Forged
 from poul.lab.spoofs.scene import Cheat, Scene
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
-from poul.protocol.plan import NATIVE, Plan
+from poul.protocol.plan import NATIVE, TREES, Plan
 from poul.support.keys import Passphrase
 from poul.support.tasks import Progress
 from poul.trainer.journal.ledger import Ledger, require_run
@@ -91,6 +91,13 @@ def _find(name: str, plan: Plan) -> Attack:
         remedy = f"did you mean {close[0]!r}?" if close else f"choose one of {', '.join(ATTACKS)}"
         raise InputError(f"there is no attack {name!r}; {remedy}")
     attack = ATTACKS[name]
+    if plan.learner == TREES and name not in FOR_TREES:
+        raise InputError(
+            f"the attack {name} needs a network's batches or weights, and does not apply to trees; "
+            f"choose one of {', '.join(known for known in ATTACKS if known in FOR_TREES)}"
+        )
+    if attack.needs == "trees" and plan.learner != TREES:
+        raise InputError(f"the attack {name} needs a run that was recorded with --model trees")
     if attack.needs == "native" and plan.arithmetic != NATIVE:
         raise InputError(f"the attack {name} needs a run that was recorded with --arithmetic native")
     if attack.needs == "privacy" and not plan.privacy:

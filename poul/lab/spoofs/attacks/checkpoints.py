@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from poul.engine.network.learner import NetworkLearner
 from poul.lab.spoofs.drafts import Draft, Retraining
 from poul.lab.spoofs.scene import Scene
 from poul.lab.spoofs.states import distance, toward, weights_of
@@ -86,7 +87,8 @@ def drift(scene: Scene) -> None:
 def idle(scene: Scene) -> None:
     for draft, steps in scene.retraining.segments():
         for step in steps:
-            draft.steps.learner.begin(draft.steps, step)
+            if isinstance(draft.learner, NetworkLearner):
+                draft.learner.begin(draft.steps, step)
             draft.claim(step, math.nan)
         draft.checkpoint()
 
