@@ -1,25 +1,31 @@
 """`verify`: the auditor's arguments in, a `Result` out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import safetensors
+
 from poul.protocol.errors import InputError, PoulError
-from poul.protocol.files.receipt import Receipt, open_receipt
+from poul.protocol.files.model import MANIFEST
+from poul.protocol.files.receipt import open_receipt
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.log.entries import as_rows
 from poul.protocol.log.signing import Head
-from poul.support.documents import read_challenge, read_head, read_receipt
+from poul.support.documents import read_challenge, read_receipt
 from poul.support.keys import load_public_key
 from poul.support.tasks import Progress
 from poul.support.workers import Pool
 from verifier.core import verification
 from verifier.core.audit import Audit
 from verifier.core.opened.base import is_digest
-from verifier.core.options import Absent, Options, parse_steps
+from verifier.core.options import Absent, Brought, Options, parse_steps
 from verifier.core.verdict import judge
+from verifier.reporting.brief import Brief, read_earlier
 from verifier.reporting.conclusion import conclude
-from verifier.result import Result
+from verifier.result import Names, Result
 from verifier.scheduling import Scheduling
-from verifier.sources.bundle import open_bundle
+from verifier.sources import open_bundle
 
 
 def verify(
@@ -27,6 +33,7 @@ def verify(
     *,
     key: bytes | str | Path | None = None,
     since: Head | str | Path | None = None,
+    auditor_key: bytes | str | Path | None = None,
     receipts: Iterable[str | Path] = (),
     nonce: str | None = None,
     challenge: str | Path | None = None,
@@ -37,6 +44,11 @@ def verify(
     tolerance: float | None = None,
     absent: Absent | None = None,
     base: str | Path | Iterable[str | Path] = (),
+    accept: Mapping[str, int] | None = None,
+    deadline: int | None = None,
+    company: str | None = None,
+    model_name: str | None = None,
+    auditor: str | None = None,
     device: str = "cpu",
     reference: bool = False,
     workers: int = 1,
@@ -49,10 +61,13 @@ def verify(
     Whatever the trainer wrote ends in a `Result`. An error is raised only for a fault in the caller's own
     arguments, files or workers, and for a file that is not a poul log.
     """
+    earlier = read_earlier(since, _public_key(auditor_key), limits)
+    brief = Brief(Names(company, model_name, auditor), deadline, earlier)
     options = Options(
-        key=key if key is None or isinstance(key, bytes) else load_public_key(key),
-        since=since if since is None or isinstance(since, Head) else read_head(Path(since), limits),
-        receipts=tuple(_genuine_receipt(Path(path), limits) for path in _several(receipts)),
+        key=_public_key(key),
+        since=earlier.head if earlier else None,
+        vouched=earlier is not None and earlier.vouches(reference),
+        receipts=tuple(genuine_receipt(Path(path), limits) for path in _several(receipts)),
         nonce=None if nonce is None else nonce.strip(),
         challenge=None if challenge is None else read_challenge(Path(challenge), limits),
         model=None if model is None else Path(model),
@@ -62,10 +77,13 @@ def verify(
         tolerance=tolerance,
         absent=absent,
         base=_several(base),
+        accept=dict(accept or {}),
         device=device,
         reference=reference,
         limits=limits,
     )
+    if options.model:
+        _require_model(options.model)
     for accepted in options.base:
         if not is_digest(accepted) and not Path(accepted).is_file():
             raise InputError(f"the base {accepted} is neither a safetensors file nor a digest of 64 digits")
@@ -74,20 +92,44 @@ def verify(
     with open_bundle(Path(log), limits) as bundle, Pool(workers, scheduler, bundle.path) as pool:
         audit = Audit(bundle, options, Scheduling(pool, progress))
         verification.run(audit)
-    return conclude(audit, judge(audit))
+        return conclude(audit, judge(audit), brief)
+
+
+def audit_log(log: Path, options: Options) -> tuple[Audit, Result]:
+    """The first three checks, for the commands that hold a receipt or a certificate against a log."""
+    with open_bundle(log, options.limits) as bundle, Pool(1, None, bundle.path) as pool:
+        audit = Audit(bundle, replace(options, log_only=True), Scheduling(pool, None))
+        verification.run(audit)
+        return audit, conclude(audit, judge(audit), Brief())
+
+
+def genuine_receipt(path: Path, limits: Limits) -> Brought:
+    """Anyone can write a receipt that is not genuine, so one is no evidence against the trainer."""
+    try:
+        receipt = read_receipt(path, limits)
+        opened = open_receipt(receipt, limits)
+    except InputError:
+        raise
+    except PoulError as error:
+        raise InputError(f"cannot use the receipt {path}: {error}") from error
+    records = list(zip(receipt.salts, map(bytes, as_rows(opened.request.records)), strict=True))
+    return Brought(opened.head, receipt.index, receipt.request, records, receipt.schema)
 
 
 def _several(names: str | Path | Iterable[str | Path]) -> tuple[str | Path, ...]:
     return (names,) if isinstance(names, str | Path) else tuple(names)
 
 
-def _genuine_receipt(path: Path, limits: Limits) -> Receipt:
-    """Anyone can write a receipt that is not genuine, so one is no evidence against the trainer."""
+def _public_key(key: bytes | str | Path | None) -> bytes | None:
+    return key if key is None or isinstance(key, bytes) else load_public_key(key)
+
+
+def _require_model(path: Path) -> None:
+    """The auditor chose this file, so one of another kind says nothing about the trainer."""
     try:
-        receipt = read_receipt(path, limits)
-        open_receipt(receipt, limits)
-    except InputError:
-        raise
-    except PoulError as error:
-        raise InputError(f"cannot use the receipt {path}: {error}") from error
-    return receipt
+        with safetensors.safe_open(path, framework="np") as file:
+            names = file.keys()
+    except (safetensors.SafetensorError, OSError):
+        names = []
+    if MANIFEST not in names:
+        raise InputError(f"{path} is not a poul model, or only part of one; give a run's model.safetensors")

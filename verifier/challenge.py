@@ -6,18 +6,19 @@ from pathlib import Path
 from poul.protocol.errors import InputError
 from poul.protocol.files.challenge import Challenge, Segment
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.log.frames import Log, read_log
+from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from verifier.core.history import read_history
+from verifier.core.opened.frames import open_log
 from verifier.core.options import parse_steps, sample_size
 from verifier.core.selection import draw, live_segments, named_segments
-from verifier.sources.bundle import open_bundle
+from verifier.sources import open_bundle
 
 
 def signed_log(path: Path, limits: Limits = DEFAULT_LIMITS) -> Log:
     """From a log.bin, a run or an export. Its signatures hold; its history is not checked."""
     with open_bundle(path, limits) as bundle:
-        return read_log(bundle.read_log(), limits)
+        return open_log(bundle.read_log(), limits)
 
 
 def draw_challenge(

@@ -14,9 +14,15 @@ Verdict = Literal["accept", "consistent", "reject", "inconclusive"]
 Adverse = Literal["reject", "inconclusive"]
 ReplayOutcome = Literal["exact", "tolerance", "rejected", "unsettled"]
 Outcome = Literal["passed", "rejected", "inconclusive", "not run"]
+Timeliness = Literal["met", "unconfirmed", "missed", "open", "overdue"]
 
 CHECKS: tuple[Check, ...] = ("log", "history", "schedule", "evidence", "replay", "model")
 EXIT_CODES: dict[Verdict, int] = {"accept": 0, "consistent": 0, "reject": 1, "inconclusive": 3}
+
+
+def visible(text: str) -> str:
+    """The trainer's text may hold control characters, which steer a terminal or reverse a line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Finding:
         cls, check: Check, error: PoulError, shard: int | None = None, slice_index: int | None = None
     ) -> "Finding":
         verdict: Adverse = "reject" if isinstance(error, Invalid) else "inconclusive"
-        return cls(check, str(error), verdict, shard, slice_index)
+        return cls(check, visible(str(error)), verdict, shard, slice_index)
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,30 @@ class Note:
 
 @dataclass(frozen=True)
 class RequestFacts:
-    """Both dates are the trainer's word."""
+    """Every date but `audited` is the trainer's word."""
 
     index: int  # of its entry in the log
     received: str
     records: int
     by_owner: bool
     released: str | None  # the date of the release that honoured it; None while it is pending
+    added: int = 0  # how many of its records had joined after the seal
+    days: int | None = None  # from `received` to `released`
+    confirmed: str | None = None  # the date of the earliest release honouring it that an audit confirmed
+    confirmed_days: int | None = None
+    audited: str | None = None  # the date of that audit
+    deadline: Timeliness | None = None
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A roster after the seal's. It has no date of its own."""
+
+    index: int
+    records: int
+    remaining: int  # that no request has named
+    after: str | None  # the date of the release before it
+    next_request: int | None  # the entry of the first request after it
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,8 @@ class RunFacts:
     releases: int
     release_date: str | None
     model_commitment: str | None
+    additions: list[Addition] = field(default_factory=list)
+    supersedes: str | None = None  # the origin of the log that this one says it replaces
 
 
 @dataclass(frozen=True)
@@ -88,9 +113,11 @@ class StageFacts:
     slice: int
     records: int
     steps: int
-    retrained: bool  # since the previous release
+    retrained: bool  # its key is not in the previous release that differs
     replayed_steps: int = 0
     flagged_steps: int = 0
+    logged_again: bool = False  # since that release, with a key that did not change
+    inherited: bool = False  # an earlier audit replayed this entry
 
 
 @dataclass(frozen=True)
@@ -135,8 +162,73 @@ class Anchor:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the trainer wrote freely into the seal. `names` and `markers` are the trainer's text."""
+
+    constants: int
+    text: int  # bytes, beyond ordinary names
+    program_bytes: int
+    schema_bytes: int
+    names: list[str]  # of columns and classes
+    markers: list[str]  # that stand for a missing value
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Remaining records with the values of a forgotten one."""
+
+    listed: list[int]  # the entry of each one's roster; 1 is the seal's
+    repeated: int  # remaining records that equal another remaining one,
+    records: int  # among this many
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A remaining record near one of the auditor's rows. Distances are in standard deviations."""
+
+    row: int  # counted from 1
+    distance: float
+    typical: float  # from that row to all remaining records
+    differing: int  # how many of its values are not the row's,
+    values: int  # of this many
+    listed: int  # the entry of its roster
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the log took in after an earlier head."""
+
+    entries: int  # that the head covers
+    requests: int
+    removed_records: int
+    additions: int
+    added_records: int
+    releases: int
+    key_changes: int
+    same_model: bool  # the latest release commits to the model of the last one under that head
+
+
+@dataclass(frozen=True)
+class Names:
+    """As the auditor gave them. Only the keys are checked."""
+
+    company: str | None = None
+    model: str | None = None
+    auditor: str | None = None
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """An audit replayed a release in full, and so confirmed every request below the size that it serves."""
+
+    served: int
+    released: str
+    audited: str
+
+
+@dataclass(frozen=True)
 class Result:
-    """A verdict with its grounds. docs/verification.md explains each field."""
+    """A verdict with its grounds. docs/spec/verification.md explains each field."""
 
     verdict: Verdict
     assurance: Literal["exact", "tolerance"] | None  # None unless the verdict is `accept`
@@ -157,6 +249,26 @@ class Result:
     sample: Sample | None = None
     privacy: Budget | None = None  # of a private plan that was released and is not rejected
     seconds: dict[Check, float] = field(default_factory=dict)
+    date: str = ""  # of this audit, in UTC
+    names: Names = Names()
+    qualifiers: list[str] = field(default_factory=list)  # what keeps an `accept` from being a plain one
+    inherited_steps: int = 0  # not replayed, because a trusted earlier audit did
+    path: Literal["reference", "fast"] | None = None  # of the engine, if anything was replayed
+    accepted: dict[str, int] = field(default_factory=dict)  # what passed only on the auditor's word
+    base: Literal["published", "unseen", "unaccepted"] | None = None
+    choices: Choices | None = None
+    twins: Twins | None = None
+    nearest: list[Neighbour] = field(default_factory=list)
+    changes: Changes | None = None  # since the auditor's head or certificate
+    deadline: int | None = None
+    confirmations: list[Confirmation] = field(default_factory=list)
+    carried: list[tuple[str, str]] = field(default_factory=list)  # earlier audits' dates and caveats
+
+    @property
+    def complete(self) -> bool:
+        """Whether every live step was replayed, now or by a trusted audit, with all the evidence at hand."""
+        challenged = self.sample is not None and self.sample.challenge
+        return self.replayed_steps + self.inherited_steps >= self.live_steps and not challenged
 
     @property
     def exit_code(self) -> int:

@@ -22,6 +22,7 @@ FIT_PASSES = 2  # each publishes two statistics of every column
 # The library's series for a fractional order below 3 often fails to converge.
 ORDERS = (2, 3, 3.5, 4, 4.5, 5, 5.5, *range(6, 33), 40, 48, 64, 96, 128, 256, 512)
 SIZE_BITS = 8
+LARGEST_EXPOSURE = 0.1  # delta times the number of records
 
 INSTALL = "install the accountant with `pip install 'poul[privacy]'`"
 
@@ -50,6 +51,16 @@ class Budget:
         )
         ever_more = self.latest_epsilon < self.epsilon
         return f"{text} ({rounded_up(self.latest_epsilon)} for the latest alone)" if ever_more else text
+
+
+def delta_warning(delta: float, records: int) -> str:
+    """Empty if delta is well below one over the number of records."""
+    if delta * records <= LARGEST_EXPOSURE:
+        return ""
+    return (
+        f"delta {delta:g} is not well below 1/{records:,}, so epsilon says little: even publishing "
+        f"{delta * records:,.1f} of the records whole, on average, would meet such a guarantee"
+    )
 
 
 def rounded_up(value: float) -> str:

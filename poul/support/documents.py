@@ -1,5 +1,6 @@
 """The text files that people pass around, read as editors and mail programs leave them."""
 
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -21,6 +22,8 @@ T = TypeVar("T")
 _PRECIOUS = re.compile(
     re.escape(MAGIC) + rb'|.{0,3}-----BEGIN |.{0,40}"poul-receipt/|.{4}\0{4}\{"', re.DOTALL
 )
+# How a head and a certificate begin. Later audits rest on them.
+_ANCHOR = re.compile(rb'.{0,8}poul/[0-9a-f]{32}|.{0,40}"poul-certificate/', re.DOTALL)
 
 
 def read_text(path: Path, limits: Limits = DEFAULT_LIMITS) -> str:
@@ -47,12 +50,12 @@ def _stated_format(text: str) -> str:
         return ""
 
 
-def decode_document(text: str, kind: type[T], name: str, what: str) -> T:
-    """JSON whose `format` is `poul-NAME/1`. Another kind of file is the caller's slip, never a lie."""
+def decode_document(text: str, kind: type[T], name: str, what: str, newest: int = 1) -> T:
+    """JSON whose `format` is `poul-NAME/N`. Another kind of file is the caller's slip, never a lie."""
     stated = _stated_format(text)
     if not stated.startswith(f"poul-{name}/"):
         raise InputError(f"{what} is not a poul {name}, or only part of one; use the original file")
-    if stated != f"poul-{name}/1":
+    if stated not in (f"poul-{name}/{version}" for version in range(1, newest + 1)):
         raise Unsupported(f"{what} has the format {stated[:40]!r}, which this poul cannot read; upgrade poul")
     document = wire.decode_json(text, kind, what)
     try:
@@ -96,15 +99,31 @@ def read_head(path: Path, limits: Limits = DEFAULT_LIMITS) -> Head:
         raise InputError(f"{path} is not a signed head; `poul head LOG --out FILE` writes one") from error
 
 
-def check_target(path: Path) -> None:
-    """Refuses an output path that a slip of the hand points at something irreplaceable."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if _PRECIOUS.match(file.read(64)):
-                raise InputError(f"{path} is a log, key, receipt or model, and is kept; choose another name")
+def _beginning(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(64)
 
 
-def write_document(path: Path, data: bytes) -> None:
-    check_target(path)
+def check_target(path: Path, *, anchor: bool = False) -> None:
+    """Refuses an output path that a slip of the hand points at something irreplaceable.
+
+    With `anchor` the output is a head or a certificate, and may follow another.
+    """
+    if _PRECIOUS.match(_beginning(path)):
+        raise InputError(f"{path} is a log, key, receipt or model, and is kept; choose another name")
+    if not anchor and _ANCHOR.match(_beginning(path)):
+        raise InputError(f"{path} is a head or a certificate, and is kept; choose another name")
+
+
+def write_document(path: Path, data: bytes) -> Path | None:
+    """An earlier head or certificate in that file is first copied beside it. Returns the copy."""
+    check_target(path, anchor=bool(_ANCHOR.match(data)))
     path.parent.mkdir(parents=True, exist_ok=True)
+    kept = None
+    if _ANCHOR.match(_beginning(path)) and (earlier := path.read_bytes()) != data:
+        kept = path.with_stem(f"{path.stem}.earlier-{hashlib.sha256(earlier).hexdigest()[:12]}")
+        kept.write_bytes(earlier)
     path.write_bytes(data)
+    return kept

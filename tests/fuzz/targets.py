@@ -29,8 +29,9 @@ from poul.support.keys import load_private_key
 from tests.protocol.handmade import Scribe
 from tests.runs import LAYOUT
 from tests.scene import Scene, poul, stage_scene, table
-from verifier.reporting.certificate import certified_lines, open_certificate, sign_statement
+from verifier.reporting.certificate import Checked, certified_lines
 from verifier.reporting.receipt import check_receipt, receipt_lines
+from verifier.reporting.statement import open_certificate, sign_statement
 from verifier.reporting.text import verdict_lines
 
 # Low, so that whatever passes them is quick.
@@ -169,7 +170,8 @@ class Targets:
         return opening.commitments(self.seal.plan.segment), opening.loss_values()
 
     def certificate(self, data):
-        return certified_lines(open_certificate(data.decode(errors="replace")), True, True, True)
+        certified = open_certificate(data.decode(errors="replace"))
+        return list(certified_lines(Checked(certified.statement, certified.key)))
 
     def signed_certificate(self, data):
         statement = wire.decode_json(data.decode(errors="replace"), dict, "the statement")

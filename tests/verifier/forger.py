@@ -8,7 +8,7 @@ from poul.engine.network.program.program import load_program
 from poul.protocol import wire
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, StateDigest, pack_losses
-from poul.protocol.files.model import model_commitment, model_tensors
+from poul.protocol.files.model import manifest_for, model_commitment, model_tensors
 from poul.protocol.files.tensors import dump_tensors, load_tensors, released, tensors_digest
 from poul.protocol.log.entries import Release, Rotation
 from poul.protocol.log.frames import MAGIC, origin_of, read_log, signed_frames
@@ -123,13 +123,14 @@ class Forger:
         commitments = opening.commitments(self.plan.segment)
         self.entries[stage.index] = replace(stage.entry, checkpoints=commitments, machine=opening.machine)
 
-    def release(self, shards=None, **manifest_changes):
+    def release(self, shards=None, encode=wire.encode, **manifest_changes):
         """Write a model with these changes, and commit the release to it."""
         model = decode_model((self.root / evidence.MODEL).read_bytes())
-        manifest, shards = (
-            wire.encode(replace(model.manifest, **manifest_changes)),
-            model.shards | (shards or {}),
-        )
+        book, old = self.history, model.manifest
+        salts = {shard: self.opening(stages[-1]).salt for shard, stages in book.live.items()}
+        derived = manifest_for(book.origin, book.seal, old.schema, old.schema_salt, book.sizes, salts)
+        manifest = encode(replace(derived, **manifest_changes))
+        shards = model.shards | (shards or {})
         (self.root / evidence.MODEL).write_bytes(dump_tensors(model_tensors(manifest, shards, model.base)))
         weights = {shard: tensors_digest(state) for shard, state in shards.items()}
         return self.edit(self.last(Release), model=model_commitment(manifest, weights))

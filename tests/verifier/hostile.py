@@ -52,7 +52,9 @@ def with_plan(forger, stage_steps, **changes):
     """A new seal, and its first shard's stages, rightly keyed and with `stage_steps(schedule)` batches."""
     forger = Forger(resealed(forger, plan=replace(forger.plan, **changes)))
     history = forger.history
-    for number, schedule in enumerate(schedules(forger.plan, history.seed, 0, history.roll.members(0, 2))):
+    for number, schedule in enumerate(
+        schedules(forger.plan, history.seed, 0, history.membership.members(0, 2))
+    ):
         steps = stage_steps(schedule)
         batches, checkpoints = bytes(16 * steps), bytes(32 * (1 - -steps // forger.plan.segment))
         parent = number + 1 if number else None

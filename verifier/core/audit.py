@@ -6,14 +6,16 @@ from typing import Protocol, TypeVar
 
 from poul.engine.learner import Recipe
 from poul.protocol.files.challenge import Segment
+from poul.protocol.hashing import Bytes
 from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from verifier.core.obligations import Duty, Obligation
 from verifier.core.opened.checkpoints import ShardEvidence
+from verifier.core.opened.frames import Outline
 from verifier.core.opened.model import Released
 from verifier.core.opened.stages import Claim, Setting
 from verifier.core.options import Options
-from verifier.result import Check, Finding, Replayed, Sample
+from verifier.result import Check, Choices, Finding, Replayed, Sample
 from verifier.sources.bundle import Bundle
 
 Task = TypeVar("Task")
@@ -42,7 +44,10 @@ class Evidence:
     obstructed: bool = False  # a file may be there, but could not be judged
     unchecked_files: int = 0  # of stages that no release names yet
     superseded_files: bool = False
-    absent_rows: int = 0
+    litter: dict[str, int] = field(default_factory=dict)  # file managers' files, and their sizes
+    packing_bytes: int = 0  # of a ZIP that another archiver packed
+    absent: Bytes | None = None  # the auditor's rows
+    twins: list[int] = field(default_factory=list)  # positions of records that equal a forgotten one
 
     def claim(self, shard: int, slice_index: int) -> Claim | None:
         return self.shards[shard].claims.get(slice_index) if shard in self.shards else None
@@ -70,15 +75,19 @@ class Audit:
     open: set[Obligation] = field(default_factory=set)
     seconds: dict[Check, float] = field(default_factory=dict)  # of each check that ran
     findings: list[Finding] = field(default_factory=list)
+    outline: Outline | None = None  # even of a log that cannot be read
     log: Log | None = None
+    witness_bytes: int = 0  # of signature lines that nothing checks
     book: Rulebook | None = None
     recipe: Recipe | None = None
     secret: bytes | None = None
     segments: set[Segment] = field(default_factory=set)  # to replay
+    inherited: set[int] = field(default_factory=set)  # entries of stages that an earlier audit replayed
     sample: Sample | None = None
     evidence: Evidence = field(default_factory=Evidence)
     replays: list[Replayed] = field(default_factory=list)
     model: Released | None = None
+    choices: Choices | None = None
 
     def discharge(self, check: Check, duty: Duty, *subject: int) -> None:
         self.open.discard(Obligation(check, duty, subject))

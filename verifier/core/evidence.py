@@ -3,21 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 
-import numpy as np
-
-from poul.protocol.errors import InputError, Invalid, Missing, Undecidable
+from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import BASE, EVIDENCE, SECRET, opening_name, shard_directory, stage_stem
-from poul.protocol.hashing import Bytes
 from poul.protocol.rulebook import Rulebook
 from verifier.core.audit import Audit
 from verifier.core.opened.base import unaccepted_base
 from verifier.core.opened.checkpoints import ShardTask, check_shard
-from verifier.core.opened.model import read_released
-from verifier.core.opened.records import listed_slices, sorted_rows
+from verifier.core.opened.records import listed_slices
+from verifier.core.opened.sought import Sought
 from verifier.core.opened.stages import Claim, open_claim
+from verifier.core.people import People
 from verifier.core.replayer import StartTask, check_start
 from verifier.result import Finding
 
@@ -25,17 +22,27 @@ STAGE_FILE = re.compile(
     rf"(?P<stem>{EVIDENCE}/shard-[0-9]+/stage-[0-9]+-[0-9a-f]{{16}})\.(opening|[0-9]+\.safetensors)"
 )
 
+# File managers leave these in any directory that they show. Each with the way that it begins.
+LITTER = {
+    ".DS_Store": (b"\0",),
+    "Thumbs.db": (b"\xd0\xcf\x11\xe0",),
+    "desktop.ini": (b"[", b"\xff\xfe", b"\r\n["),
+}
+LITTER_BYTES = 2**16
+
 
 def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
-    setting, absent = audit.setting, None
+    setting, options, people = audit.setting, audit.options, None
     if unaccepted := unaccepted_base(setting.recipe, audit.options.base):
         yield unaccepted
     try:
-        absent = _absent_rows(audit, book)
+        people = People(audit, book) if options.receipts or options.absent is not None else None
     except Undecidable as error:
         yield Finding.of("evidence", error)
     try:
-        yield from _check_files(audit, book, absent)
+        yield from _check_files(audit, book, people.sought if people else None)
+        yield from people.check() if people else ()
+        yield from _check_packing(audit)
         setting.base()
         if book.plan.privacy and not audit.secret:
             raise Missing("no step can be replayed without the second seed")
@@ -48,7 +55,7 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
     audit.evidence.replayable = True
 
 
-def _check_files(audit: Audit, book: Rulebook, absent: Bytes | None) -> Iterator[Finding]:
+def _check_files(audit: Audit, book: Rulebook, sought: Sought | None) -> Iterator[Finding]:
     evidence, setting, names = audit.evidence, audit.setting, audit.bundle.evidence_names()
     if book.live and not names:
         raise Missing(f"there is no {EVIDENCE}/ beside the log; --log-only checks a log alone")
@@ -67,7 +74,7 @@ def _check_files(audit: Audit, book: Rulebook, absent: Bytes | None) -> Iterator
             claims=list(claims.values()),
             names=frozenset(by_directory[shard_directory(shard)]),
             partial=audit.options.challenge is not None,
-            absent=absent,
+            sought=sought,
             measures_updates=audit.options.sample is not None,
         )
         tasks.append(task)
@@ -78,8 +85,14 @@ def _check_files(audit: Audit, book: Rulebook, absent: Bytes | None) -> Iterator
         audit.open -= found.discharged
         yield from found.findings
     yield from _check_leftovers(audit, book, names - ({BASE} if setting.recipe.base_digests else set()))
-    if absent is not None:
-        yield from _check_absence(audit, book)
+
+
+def _check_packing(audit: Audit) -> Iterator[Finding]:
+    try:
+        audit.evidence.packing_bytes = audit.bundle.packing_bytes()
+        audit.discharge("evidence", "packing")
+    except Undecidable as error:
+        yield Finding.of("evidence", error)
 
 
 def _open_claims(audit: Audit, book: Rulebook, shard: int, claims: dict[int, Claim]) -> Iterator[Finding]:
@@ -106,36 +119,6 @@ def _check_starts(audit: Audit) -> Iterator[Finding]:
             audit.discharge("evidence", "first state", task.claim.schedule.shard)
 
 
-def _absent_rows(audit: Audit, book: Rulebook) -> Bytes | None:
-    absent, layout = audit.options.absent, audit.setting.recipe.layout
-    if absent is None:
-        return None
-    rows = absent(_sealed_schema(audit, book)) if callable(absent) else absent
-    if callable(absent) and rows.shape[1:] != (layout.record_bytes,):
-        raise Invalid("the sealed schema describes other records than the sealed program does")
-    if rows.dtype != np.uint8 or rows.shape[1:] != (layout.record_bytes,) or not len(rows):
-        raise InputError(f"`absent` must be one or more records of {layout.record_bytes} bytes")
-    audit.evidence.absent_rows = len(rows)
-    return sorted_rows(layout, rows)
-
-
-def _sealed_schema(audit: Audit, book: Rulebook) -> bytes:
-    """It comes with the model, whose faults are for check 6 to judge."""
-    with suppress(Invalid, Undecidable):
-        audit.model = read_released(audit.setting, audit.options.model)
-    if not audit.model or not audit.model.opens_schema(book.seal):
-        raise Missing("your rows cannot be shown absent without a model that holds the sealed schema")
-    return audit.model.manifest.schema
-
-
-def _check_absence(audit: Audit, book: Rulebook) -> Iterator[Finding]:
-    if audit.evidence.opened_records < sum(book.sizes.values()):
-        message = "your rows cannot be shown absent, since not every remaining record was opened"
-        yield Finding("evidence", message, "inconclusive")
-    elif not any(file.unwanted for shard in audit.evidence.shards.values() for file in shard.files):
-        audit.discharge("evidence", "absent rows")
-
-
 def _check_leftovers(audit: Audit, book: Rulebook, names: set[str]) -> Iterator[Finding]:
     """Any file that nothing accounts for could hold a forgotten record, so none passes in silence."""
     evidence, live = audit.evidence, {stage.stem for stages in book.live.values() for stage in stages}
@@ -143,13 +126,16 @@ def _check_leftovers(audit: Audit, book: Rulebook, names: set[str]) -> Iterator[
     earlier = (stage for index, stage in book.stages.items() if index < book.release_index)
     superseded = {stage_stem(stage.shard, stage.slice, stage.key) for stage in earlier} - live
     names = names - {opening_name(stem) for stem in live} - ({SECRET} if book.plan.privacy else set())
-    unerased, stray, work_is_pending = [], [], bool(book.changed_shards(book.size))
+    unerased, stray = [], []
+    work_is_pending = not audit.bundle.is_export and bool(book.changed_shards(book.size))
     for name in sorted(names):
         stem = match["stem"] if (match := STAGE_FILE.fullmatch(name)) else None
         if stem in superseded:
             unerased.append(name)
         elif stem and work_is_pending and stem not in live:
             evidence.unchecked_files += 1
+        elif (size := _litter_bytes(audit, book, name)) is not None:
+            evidence.litter[name] = size
         elif stem not in unopened:
             stray.append(name)
     if unerased:
@@ -161,6 +147,18 @@ def _check_leftovers(audit: Audit, book: Rulebook, names: set[str]) -> Iterator[
         yield Finding("evidence", f"{message}; ask the trainer why, or for a fresh export", "inconclusive")
     if not unerased and not stray:
         audit.discharge("evidence", "other files")
+
+
+def _litter_bytes(audit: Audit, book: Rulebook, name: str) -> int | None:
+    """The size of a file manager's own small file. None for anything that only borrows its name."""
+    folder, _, own = name.rpartition("/")
+    if own not in LITTER or folder not in ("", EVIDENCE, *map(shard_directory, book.membership.used_shards)):
+        return None
+    try:
+        data = audit.bundle.read(name, LITTER_BYTES)
+    except (Invalid, Undecidable):
+        return None
+    return len(data) if not data or data.startswith(LITTER[own]) else None
 
 
 def _some(names: list[str]) -> str:

@@ -60,7 +60,11 @@ def _check_released(audit: Audit, book: Rulebook) -> Iterator[Finding]:
     else:
         yield Finding("history", "the log has no release yet", "inconclusive")
     for number, receipt in enumerate(audit.options.receipts):
-        if receipt.index < book.served:
+        moved = receipt.head.origin != book.origin
+        if moved and audit.options.log_only:
+            message = "the receipt's run may have moved to this new log, which only the evidence can settle"
+            yield Finding("history", message, "inconclusive")
+        elif moved or receipt.index < book.served:
             audit.discharge("history", "receipt", number)
         else:
             message = f"the receipt's request, in entry {receipt.index}, is still pending"

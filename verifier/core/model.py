@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
+from poul.protocol import wire
+from poul.protocol.errors import Invalid, Missing
+from poul.protocol.files.model import manifest_for
 from poul.protocol.rulebook import Rulebook, served_size
 from verifier.core.audit import Audit
+from verifier.core.opened.choices import UNASKED, count_choices, is_plain
 from verifier.core.opened.model import Released, read_released
 from verifier.result import Finding
+
+UNACCEPTED = {
+    "constants": "numbers that the trainer chose freely, which could be old weights or people's data",
+    "text": "bytes of free text, such as missing-value markers, which could be people's data",
+}
 
 
 def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
@@ -16,8 +25,6 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
         return
     faults = list(_manifest_faults(book, model))
     yield from (Finding("model", fault) for fault in faults)
-    if not faults:
-        audit.discharge("model", "manifest")
     for shard, stages in book.live.items():
         last = stages[-1].entry.slice
         claim = audit.evidence.claim(shard, last)
@@ -29,6 +36,40 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
         else:
             message = "the shard's weights are not the end of its last stage"
             yield Finding("model", message, "reject", shard, last)
+    if not faults:
+        yield from _check_choices(audit, book, model.manifest.schema)
+        _check_derived(audit, book, model)
+
+
+def _check_derived(audit: Audit, book: Rulebook, model: Released) -> None:
+    """Every byte of the manifest follows from the seal, the schema and the openings."""
+    last = {shard: audit.evidence.claim(shard, own[-1].entry.slice) for shard, own in book.live.items()}
+    salts = {shard: claim.opening.salt for shard, claim in last.items() if claim}
+    if len(salts) < len(last):
+        raise Missing("the model's manifest cannot be derived without each shard's last opening")
+    schema, schema_salt = model.manifest.schema, model.manifest.schema_salt
+    derived = manifest_for(book.origin, book.seal, schema, schema_salt, book.sizes, salts)
+    if wire.encode(derived) != model.manifest_bytes:
+        raise Invalid("the model's manifest is not the derived one: its salt, format or encoding differs")
+    audit.discharge("model", "manifest")
+
+
+def _check_choices(audit: Audit, book: Rulebook, schema: bytes) -> Iterator[Finding]:
+    limits, messages = audit.options.limits, []
+    choices = audit.choices = count_choices(book.seal, audit.setting.recipe, schema, limits)
+    if not is_plain(schema, limits) or not is_plain(book.seal.program, limits):
+        messages.append(
+            "the program or the schema is not encoded as poul writes it, and could carry anything"
+        )
+    for name, count in {"constants": choices.constants, "text": choices.text}.items():
+        if count > max(UNASKED[name], audit.options.accept.get(name, 0)):
+            messages.append(
+                f"the seal holds {count:,} {UNACCEPTED[name]}. Ask the trainer what they are; "
+                f"--accept {name}={count} records that you are satisfied"
+            )
+    yield from (Finding("model", message, "inconclusive") for message in messages)
+    if not messages:
+        audit.discharge("model", "choices")
 
 
 def _left_by_a_crash(audit: Audit, book: Rulebook, model: Released) -> bool:

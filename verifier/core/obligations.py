@@ -14,12 +14,13 @@ from verifier.core.options import Options
 from verifier.result import Check
 
 Duty = Literal[
-    "signatures", "key", "nonce", "earlier head", "challenge", "whole log",
+    "signatures", "key", "nonce", "earlier head", "challenge", "whole log", "encoding",
     "entries", "release", "receipt", "program",
     "batches",
     "base", "opening", "records", "checkpoints", "first state", "other files", "absent rows",
+    "twins", "packing",
     "segment",
-    "manifest", "weights",
+    "manifest", "weights", "choices",
 ]  # fmt: skip
 
 
@@ -31,7 +32,7 @@ class Obligation(NamedTuple):
 
 def of_options(options: Options) -> Iterator[Obligation]:
     """Those that are known before the log is read."""
-    yield from (Obligation("log", "signatures"), Obligation("log", "whole log"))
+    yield from (Obligation("log", duty) for duty in ("signatures", "whole log", "encoding"))
     if options.key is not None:
         yield Obligation("log", "key")
     if options.nonce is not None:
@@ -42,8 +43,10 @@ def of_options(options: Options) -> Iterator[Obligation]:
     yield from (Obligation("history", duty) for duty in ("entries", "release", "program"))
     yield from (Obligation("history", "receipt", (n,)) for n in range(len(options.receipts)))
     if not options.log_only:
-        yield from (Obligation("evidence", "base"), Obligation("evidence", "other files"))
-        yield Obligation("model", "manifest")
+        yield from (Obligation("evidence", duty) for duty in ("base", "other files", "packing"))
+        yield from (Obligation("model", "manifest"), Obligation("model", "choices"))
+    if options.receipts and not options.log_only:
+        yield Obligation("evidence", "twins")
     if options.absent is not None:
         yield Obligation("evidence", "absent rows")
 

@@ -2,20 +2,33 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
 from poul.protocol.errors import InputError
 from poul.protocol.files.challenge import Challenge
-from poul.protocol.files.receipt import Receipt
 from poul.protocol.hashing import DIGEST_BYTES, Bytes
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.signing import Head
+from verifier.core.opened.sought import Salted
 
 Absent = Bytes | Callable[[bytes], Bytes]  # records, or a function from the model's schema to them
+
+ACCEPTABLE = ("twins", "constants", "text")  # what the auditor may accept a number of
+
+
+@dataclass(frozen=True)
+class Brought:
+    """A genuine receipt."""
+
+    head: Head
+    index: int
+    request: bytes  # as the log stores it
+    records: list[Salted]
+    schema: bytes
 
 
 class StepRange(NamedTuple):
@@ -29,7 +42,8 @@ class StepRange(NamedTuple):
 class Options:
     key: bytes | None = None
     since: Head | None = None
-    receipts: tuple[Receipt, ...] = ()
+    vouched: bool = False  # the auditor trusts a full, exact `accept` of the log at `since`
+    receipts: tuple[Brought, ...] = ()
     nonce: str | None = None
     challenge: Challenge | None = None
     model: Path | None = None
@@ -39,6 +53,7 @@ class Options:
     tolerance: float | None = None
     absent: Absent | None = None
     base: tuple[str | Path, ...] = ()
+    accept: Mapping[str, int] = field(default_factory=dict)
     device: str = "cpu"
     reference: bool = False  # never load a learner's fast path
     limits: Limits = DEFAULT_LIMITS
@@ -52,20 +67,21 @@ class Options:
             raise InputError(
                 f"the tolerance is {self.tolerance}; give a share of the update, from 0 to below 1"
             )
-        if self.model and not self.model.is_file():
-            raise InputError(f"the model {self.model} is not a file")
+        for name, count in self.accept.items():
+            if name not in ACCEPTABLE or not isinstance(count, int) or count < 0:
+                raise InputError(f"cannot accept {name}={count}; give a number of {', '.join(ACCEPTABLE)}")
         if self.challenge and (self.sample is not None or self.steps):
             raise InputError("a challenge names its own segments; leave out --sample and --steps")
-        for name in ("challenge", "model", "sample", "steps", "tolerance", "absent", "base"):
+        for name in ("challenge", "model", "sample", "steps", "tolerance", "absent", "base", "accept"):
             value = getattr(self, name)
-            if self.log_only and value is not None and not (isinstance(value, tuple) and not value):
+            if self.log_only and value is not None and not (isinstance(value, tuple | dict) and not value):
                 raise InputError(f"--{name} concerns the evidence or the model, which --log-only leaves out")
 
     @property
     def earlier_heads(self) -> list[tuple[str, Head]]:
         """Each head that the log must continue, and what to call it."""
         own = [("your earlier head", self.since)] if self.since else []
-        return [*own, *(("the receipt's head", Head.parse(receipt.head)) for receipt in self.receipts)]
+        return [*own, *(("the receipt's head", receipt.head) for receipt in self.receipts)]
 
 
 def sample_size(sample: int | str, segments: int) -> int:

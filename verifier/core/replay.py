@@ -12,7 +12,7 @@ from poul.protocol.rulebook import Rulebook
 from verifier.core import obligations
 from verifier.core.audit import Audit, Evidence
 from verifier.core.replayer import Leg, ReplayTask, replay
-from verifier.core.selection import with_largest
+from verifier.core.selection import live_segments, with_largest
 from verifier.result import Adverse, Finding
 
 
@@ -22,7 +22,7 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
         if audit.options.challenge and evidence.withheld:
             raise Invalid("the challenge is not answered: evidence that every replay needs is missing")
         raise Missing("nothing could be replayed with this evidence")
-    _widen(audit)
+    _widen(audit, book)
     challenged = audit.options.challenge is not None and not evidence.obstructed
     legs, unreachable = _plan_legs(evidence, audit.segments)
     findings = [*_unreached(book, unreachable, challenged), *_without_windows(audit, book, challenged)]
@@ -34,11 +34,12 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
     yield from _merged([*findings, *_not_finite(evidence, book, findings)])
 
 
-def _widen(audit: Audit) -> None:
+def _widen(audit: Audit, book: Rulebook) -> None:
     """A sample also takes the largest updates. Nothing but a replay vouches for the states in a window."""
     shards = audit.evidence.shards.values()
     if audit.sample and not audit.sample.challenge:
-        updates = {segment: size for shard in shards for segment, size in shard.updates.items()}
+        owed = set(live_segments(book, audit.inherited))
+        updates = {s: size for shard in shards for s, size in shard.updates.items() if s in owed}
         audit.segments, audit.sample = with_largest(audit.segments, audit.sample, updates)
     audit.segments.update(*(shard.windows for shard in shards))
     audit.open.update(obligations.of_segments(audit.segments))
@@ -78,7 +79,7 @@ def _tasks(audit: Audit, legs: dict[int, list[Leg]], challenged: bool) -> Iterat
 
 def _discharge(audit: Audit) -> None:
     """A segment is shown once each of its steps has replayed."""
-    shown = defaultdict(set[int])
+    shown: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
     for done in audit.replays:
         if done.outcome in ("exact", "tolerance"):
             shown[done.shard, done.slice].update(range(done.start, done.stop))

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from poul.protocol.errors import InputError
@@ -14,11 +14,33 @@ from verifier.result import Sample
 DRAWN_PER_LARGEST = 10  # a sample adds one of the largest updates for each ten segments that it draws
 
 
-def live_segments(book: Rulebook) -> list[Segment]:
+def stages_of(book: Rulebook, release: int) -> set[int]:
+    """The entries of all stages that lead to the release in that entry. 0 stands for no release."""
+    found, waiting = set(), list[int | None](book.releases[release].stages if release else ())
+    while waiting:
+        if (index := waiting.pop()) is not None:
+            found.add(index)
+            waiting.append(book.stages[index].parent)
+    return found
+
+
+def release_at(book: Rulebook, size: int) -> int:
+    return max((index for index in book.releases if index < size), default=0)
+
+
+def inherited(book: Rulebook, options: Options) -> set[int]:
+    """The live stages that a trusted audit replayed. A stage that was logged again is another entry."""
+    if not options.vouched or options.challenge or not options.since or options.since.origin != book.origin:
+        return set()
+    return stages_of(book, release_at(book, options.since.size)) & stages_of(book, book.release_index)
+
+
+def live_segments(book: Rulebook, but: Collection[int] = ()) -> list[Segment]:
     return [
         Segment(shard, stage.entry.slice, number)
         for shard, stages in book.live.items()
         for stage in stages
+        if stage.index not in but
         for number in range(stage.schedule.segments)
     ]
 
@@ -48,8 +70,8 @@ def named_segments(book: Rulebook, steps: StepRange) -> list[Segment]:
     return [Segment(steps.shard, steps.slice, number) for number in numbers]
 
 
-def select(book: Rulebook, options: Options) -> tuple[set[Segment], Sample | None]:
-    segments = live_segments(book)
+def select(book: Rulebook, options: Options, settled: Collection[int]) -> tuple[set[Segment], Sample | None]:
+    segments = live_segments(book, settled)
     if options.challenge:
         return _challenged(segments, options.challenge)
     if options.sample is None and not options.steps:

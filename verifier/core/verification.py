@@ -2,15 +2,31 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from poul.protocol.errors import Invalid, Undecidable
 from verifier.core import evidence, history, log, model, obligations, replay, schedule
 from verifier.core.audit import Audit
-from verifier.core.selection import select
-from verifier.result import Check, Finding
+from verifier.core.selection import inherited, select
+from verifier.result import CHECKS, Check, Finding
 
 
 def run(audit: Audit) -> None:
+    stamp = audit.bundle.stamp()
+    _run_checks(audit)
+    if audit.findings and audit.bundle.stamp() != stamp:
+        audit.findings = [_torn(finding) for finding in audit.findings]
+
+
+def _torn(finding: Finding) -> Finding:
+    """The log was read at one moment and the other files later, so they may disagree through no fault."""
+    if finding.check in CHECKS[:3]:
+        return finding
+    lead = "the run changed while it was being verified, so verify it again, or verify an export"
+    return replace(finding, message=f"{lead} ({finding.message})", verdict="inconclusive")
+
+
+def _run_checks(audit: Audit) -> None:
     options = audit.options
     audit.open.update(obligations.of_options(options))
     if not _perform(audit, "log", log.check(audit)) or not audit.log:
@@ -22,7 +38,8 @@ def run(audit: Audit) -> None:
         return
     if options.log_only or not audit.recipe or not book.release:
         return
-    audit.segments, audit.sample = select(book, options)
+    audit.inherited = inherited(book, options)
+    audit.segments, audit.sample = select(book, options, audit.inherited)
     audit.open.update(obligations.of_segments(audit.segments))
     if not _perform(audit, "evidence", evidence.check(audit, book)):
         return

@@ -1,114 +1,39 @@
-"""A certificate: an auditor's signed verdict, which outlives the evidence that the next request erases."""
+"""What a certificate's reader learns: whether it holds, what it says, and what has happened since."""
 
-import datetime
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import msgspec
 
 from poul.engine.model import read_model
-from poul.protocol import wire
-from poul.protocol.errors import InputError, Invalid
-from poul.protocol.hashing import tagged
+from poul.protocol.errors import Invalid
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.log.entries import Date, Release, Signature
-from poul.protocol.log.signing import Head, SigningKey, is_signed, public_key
-from poul.protocol.wire import Message, Name, Natural
-from poul.support.documents import decode_document, read_text, write_document
+from poul.protocol.log.entries import Release
+from poul.protocol.log.signing import Head
+from poul.support.documents import read_text
 from poul.support.keys import load_public_key
-from verifier.challenge import signed_log
-from verifier.result import Check, Outcome, Result, Verdict
-
-Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-
-
-class Statement(Message, frozen=True, kw_only=True):
-    """Holds nothing that depends on records without a salt: no `model_digest`, and no finding's text."""
-
-    verdict: Verdict
-    assurance: Literal["exact", "tolerance"] | None = None
-    date: Date
-    verifier: Name
-    head: str
-    model: Hex | None = None  # the release's commitment, if the model file was checked against it
-    checks: dict[Check, Outcome]
-    key_pinned: bool
-    anchored: bool
-    replayed_steps: Natural
-    live_steps: Natural
-    tolerance: Name | None = None  # as text, since floats have no one spelling to sign
-    sample: tuple[Natural, Natural] | None = None  # segments drawn at random, and from how many
-    honoured_requests: Natural = 0
-    last_honoured: Natural | None = None  # index of the last request before the release
-    pending_requests: Natural = 0
-    notes: tuple[str, ...] = ()
-
-
-class Certificate(Message, frozen=True):
-    format: Literal["poul-certificate/1"]
-    statement: dict[str, Any]
-    key: Hex
-    signature: Signature
+from poul.support.wording import counted
+from verifier.api import audit_log
+from verifier.core.options import Options
+from verifier.reporting.notes.history import changes_text
+from verifier.reporting.receipt import log_holds
+from verifier.reporting.statement import Certified, Statement, open_certificate, report_digest
+from verifier.result import EXIT_CODES, Changes
 
 
 @dataclass(frozen=True)
-class Certified:
-    """What a genuine certificate says, and the auditor's key that signed it."""
+class Checked(Certified):
+    """A genuine certificate, and what it was compared with."""
 
-    statement: Statement
-    key: str
+    pinned: bool = False
+    with_model: bool = False
+    with_report: bool = False
+    later: Changes | None = None  # what that log took in after the certified head
+    unsettled: str | None = None  # why its history could not be followed to the end
 
-
-def statement_of(result: Result) -> Statement:
-    if result.head is None:
-        raise InputError("no certificate was written: the log has no valid signed head to bind it to")
-    run = result.run
-    honoured = [request.index for request in run.requests if request.released] if run else []
-    return Statement(
-        verdict=result.verdict,
-        assurance=result.assurance,
-        date=datetime.datetime.now(datetime.UTC).date().isoformat(),
-        verifier=f"poul {version('poul')}",
-        head=result.head,
-        model=run.model_commitment if run and result.checks["model"] == "passed" else None,
-        checks=result.checks,
-        key_pinned=result.key_pinned,
-        anchored=result.anchored,
-        replayed_steps=result.replayed_steps,
-        live_steps=result.live_steps,
-        tolerance=repr(result.tolerance.value) if result.tolerance else None,
-        sample=(result.sample.drawn, result.sample.segments) if result.sample else None,
-        honoured_requests=len(honoured),
-        last_honoured=max(honoured, default=None),
-        pending_requests=run.pending_requests if run else 0,
-        notes=tuple(note.text for note in result.notes),
-    )
-
-
-def _signed_bytes(key: bytes, statement: dict[str, Any]) -> bytes:
-    """The value is signed, not its spelling, so a certificate survives a JSON database or formatter."""
-    return tagged("certificate", key, msgspec.json.encode(statement, order="sorted"))
-
-
-def sign_statement(statement: dict[str, Any], key: SigningKey) -> bytes:
-    signature = key.sign(_signed_bytes(public_key(key), statement))
-    return wire.encode_json(Certificate("poul-certificate/1", statement, public_key(key).hex(), signature))
-
-
-def write_certificate(result: Result, key: SigningKey, path: Path) -> None:
-    write_document(path, sign_statement(msgspec.to_builtins(statement_of(result)), key))
-
-
-def open_certificate(text: str, what: str = "the certificate") -> Certified:
-    """Raises `Invalid` unless the file says just what its key signed."""
-    certificate = decode_document(text, Certificate, "certificate", what)
-    key, statement = bytes.fromhex(certificate.key), wire.convert(certificate.statement, Statement, what)
-    if not is_signed(key, _signed_bytes(key, certificate.statement), certificate.signature):
-        raise Invalid(f"{what} was changed after it was signed")
-    Head.parse(statement.head)
-    return Certified(statement, certificate.key)
+    @property
+    def exit_code(self) -> int:
+        code = EXIT_CODES[self.statement.verdict]
+        return code or (EXIT_CODES["inconclusive"] if self.unsettled else 0)
 
 
 def check_certificate(
@@ -117,51 +42,92 @@ def check_certificate(
     key: str | Path | None = None,
     log: str | Path | None = None,
     model: str | Path | None = None,
+    report: str | Path | None = None,
     limits: Limits = DEFAULT_LIMITS,
-) -> Certified:
-    """Raises `Invalid` unless it is genuine, by the auditor's `key`, and about this `log` and `model`."""
+) -> Checked:
+    """Raises `Invalid` unless it is genuine, by the auditor's `key`, and about these files."""
     certified = open_certificate(read_text(Path(path), limits), str(path))
+    said = certified.statement
     if key is not None and load_public_key(key).hex() != certified.key:
         raise Invalid(f"{path} is signed by the key {certified.key}, which is not the one you gave")
-    if log is not None:
-        _check_log(certified.statement, Path(log), limits)
-    if model is not None:
-        found = read_model(Path(model), limits)
-        if found.commitment().hex() != certified.statement.model:
-            raise Invalid(f"{model} is not a model that the auditor checked for this certificate")
-    return certified
+    if model is not None and read_model(Path(model), limits).commitment().hex() != said.model:
+        raise Invalid(f"{model} is not a model that the auditor checked for this certificate")
+    if report is not None:
+        limits.check("file_bytes", Path(report).stat().st_size, f"the size of {report}")
+        if report_digest(Path(report).read_bytes()) != said.report:
+            raise Invalid(f"{report} is not a report that this certificate names, or it was changed")
+    checked = Checked(said, certified.key, key is not None, model is not None, report is not None)
+    return checked if log is None else _with_log(checked, Path(log), limits)
 
 
-def _check_log(statement: Statement, path: Path, limits: Limits) -> None:
-    log, head = signed_log(path, limits), Head.parse(statement.head)
-    if not log.extends(head):
+def _with_log(checked: Checked, path: Path, limits: Limits) -> Checked:
+    said, head = checked.statement, Head.parse(checked.statement.head)
+    audit, result = audit_log(path, Options(since=head, vouched=True, limits=limits))
+    log, outline = audit.log, audit.outline
+    if log and log.seal.supersedes and log.origin != head.origin:
+        raise Invalid(f"{path} is a new log that supersedes another, and needs an audit of its own")
+    if outline and result.verdict == "reject" and not outline.extends(head):
         raise Invalid(f"{path} does not continue the certified head: it is another log, older, or rewritten")
-    releases = [entry.model.hex() for entry in log.entries[: head.size] if isinstance(entry, Release)]
-    if statement.model and [statement.model] != releases[-1:]:
-        raise Invalid("the certified model is not that of the last release under the certified head")
+    if log and log.extends(head) and said.model:
+        releases = [entry.model.hex() for entry in log.entries[: head.size] if isinstance(entry, Release)]
+        if [said.model] != releases[-1:]:
+            raise Invalid("the certified model is not that of the last release under the certified head")
+    reasons = [finding.message for finding in result.findings if finding.verdict == result.verdict]
+    if result.verdict == "reject" and said.verdict != "reject":
+        raise Invalid(f"{path} breaks the rules after the audit: {reasons[0]}")
+    return replace(checked, later=result.changes, unsettled=None if log_holds(result) else reasons[0])
 
 
-def certified_lines(certified: Certified, key: bool, log: bool, model: bool) -> list[str]:
-    """The flags say what the certificate was checked against."""
-    said, head = certified.statement, Head.parse(certified.statement.head)
-    lines = [
-        f"The certificate is genuine: it was signed by the key {certified.key}.",
-        "That is the auditor's key that you gave."
-        if key
-        else "Anyone can make a key, so give the auditor's with --key before you rely on this.",
-        f"Verdict: {said.verdict}{f', {said.assurance}' if said.assurance else ''}, "
-        f"on {said.date}, by {said.verifier}.",
-        f"Log: {head.origin}, at {head.size:,} entries. "
-        + ("The log that you gave continues it." if log else "Compare a log with --log."),
-        f"Replayed: {said.replayed_steps:,} of {said.live_steps:,} live steps.",
-        "Checks: " + ", ".join(f"{check} {outcome}" for check, outcome in said.checks.items()) + ".",
-    ]
+def qualified(said: Statement) -> str:
+    """Version 1 has no qualifiers, but its figures show some."""
+    qualifiers = list(said.qualifiers)
+    if said.version == 1 and said.verdict == "accept":
+        qualifiers += ["on a partial check"] * (said.replayed_steps < said.live_steps)
+        qualifiers += ["within a tolerance"] * (said.assurance == "tolerance")
+        qualifiers += ["on a pretrained base"] * any("pretrained tensor" in note for note in said.notes)
+    return ", ".join(["", *qualifiers])
+
+
+def later_lines(checked: Checked) -> Iterator[str]:
+    if checked.later:
+        yield f"After the certified head, the log holds: {changes_text(checked.later)}."
+        if checked.later.releases and not checked.later.same_model:
+            yield "The certified model is no longer the latest. Nobody vouches here for the later one."
+    if checked.unsettled:
+        yield f"The log that you gave could not be followed to its end: {checked.unsettled}."
+
+
+def certified_lines(checked: Checked) -> Iterator[str]:
+    said, head = checked.statement, Head.parse(checked.statement.head)
+    assurance = f", {said.assurance}" if said.assurance else ""
+    yield f"Verdict: {said.verdict}{assurance}{qualified(said)}, on {said.date}, by {said.verifier}."
+    yield from later_lines(checked)
+    yield f"The certificate is genuine: it was signed by the key {checked.key}."
+    if checked.pinned:
+        yield "That is the auditor's key that you gave."
+    else:
+        yield "Anyone can make a key, so give the auditor's with --key before you rely on this."
+    if named := [f"{role} {name!r}" for role, name in vars(said.names).items() if name]:
+        yield f"The auditor names the {', the '.join(named)}."
+    compared = (
+        "The log that you gave continues it." if checked.later else "Compare the newest log with --log."
+    )
+    yield f"Log: {head.origin}, at {head.size:,} entries. {compared}"
+    inherited = f", and {said.inherited_steps:,} in an earlier audit" * bool(said.inherited_steps)
+    yield f"Replayed: {said.replayed_steps:,} of {counted(said.live_steps, 'live step')}{inherited}."
+    yield "Checks: " + ", ".join(f"{check} {outcome}" for check, outcome in said.checks.items()) + "."
     if said.model:
-        compared = "The model that you gave is this one." if model else "Compare a file with --model."
-        lines.append(f"Model: the release with the commitment {said.model}. {compared}")
+        compared = (
+            "The model that you gave is this one." if checked.with_model else "Compare a file with --model."
+        )
+        yield f"Model: the release with the commitment {said.model}. {compared}"
+    if said.report:
+        yield "Report: " + (
+            "the one that you gave is the auditor's." if checked.with_report else "compare it with --report."
+        )
     if said.verdict == "accept":
         span = f", all up to entry {said.last_honoured}" if said.honoured_requests else ""
-        lines.append(
-            f"Requests honoured: {said.honoured_requests:,}{span}. Pending: {said.pending_requests:,}."
-        )
-    return [*lines, *(f"- {note}" for note in said.notes)]
+        yield f"Requests honoured: {said.honoured_requests:,}{span}. Pending: {said.pending_requests:,}."
+    if said.version == 1:
+        yield "An earlier poul issued it, which did not look for copies of a record or for data in the seal."
+    yield from (f"- {note}" for note in said.notes)

@@ -1,23 +1,58 @@
 """A verdict with its grounds, as a `Result`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
 from poul.protocol.accounting import spent_by
+from poul.protocol.errors import Invalid, Undecidable
 from poul.protocol.files.model import model_digest
 from poul.protocol.log.entries import Request
 from poul.protocol.log.frames import Log
+from poul.protocol.rulebook import Rulebook
+from poul.support.wording import counted
 from verifier.core.audit import Audit
-from verifier.core.options import Options
+from verifier.core.opened.base import is_digest, unaccepted_base
+from verifier.core.opened.choices import UNASKED
 from verifier.core.verdict import Judgement
-from verifier.reporting.facts import run_facts, stage_facts
+from verifier.reporting import likeness
+from verifier.reporting.brief import Brief
+from verifier.reporting.dates import credited, today
+from verifier.reporting.facts import changes_since, run_facts, stage_facts
 from verifier.reporting.notes import notes
-from verifier.result import Anchor, Replayed, Result, Tolerance
+from verifier.reporting.statement import Statement
+from verifier.result import Anchor, Confirmation, Replayed, Result, Tolerance
+
+ACCEPTED = {"twins": ("twin",), "constants": ("free number",), "text": ("byte", "bytes of free text")}
 
 
-def conclude(audit: Audit, judged: Judgement) -> Result:
-    options, log, book, outcomes = audit.options, audit.log, audit.book, judged.outcomes
-    stages = stage_facts(book, audit.replays, judged.findings) if book else []
-    anchor = _anchor(log, options) if log and outcomes["log"] != "rejected" else None
+def conclude(audit: Audit, judged: Judgement, brief: Brief) -> Result:
+    log, book, since = audit.log, audit.book, audit.options.since
+    continues = bool(log and since and log.extends(since) and judged.outcomes["log"] != "rejected")
+    earlier = brief.earlier.trusted if brief.earlier and continues else None
+    result = replace(_grounds(audit, judged, earlier), names=brief.names, deadline=brief.deadline)
+    if log and book:
+        result = _with_likeness(audit, book, _with_requests(result, log, book, earlier))
+        if since and continues:
+            result = replace(result, changes=changes_since(log, book, since.size))
+    if earlier and result.inherited_steps:
+        result = replace(result, carried=list(earlier.caveats))
+    if result.verdict == "accept":
+        result.qualifiers.extend(_qualifiers(result, earlier))
+    result.notes.extend(notes(audit, result, brief))
+    return result
+
+
+def _grounds(audit: Audit, judged: Judgement, earlier: Statement | None) -> Result:
+    options, log, book, recipe, outcomes = audit.options, audit.log, audit.book, audit.recipe, judged.outcomes
+    stages = stage_facts(book, audit.replays, judged.findings, audit.inherited) if book else []
+    anchor = _anchor(audit, log, earlier) if log and outcomes["log"] != "rejected" else None
     released = audit.model if outcomes["model"] == "passed" else None
-    result = Result(
+    inherited = sum(stage.steps - stage.replayed_steps for stage in stages if stage.inherited)
+    fast = bool(audit.replays and recipe and recipe.has_fast_path and not options.reference)
+    fast |= bool(inherited and earlier and earlier.path == "fast")
+    return Result(
         verdict=judged.verdict,
         assurance=judged.assurance,
         anchored=anchor is not None,
@@ -28,28 +63,90 @@ def conclude(audit: Audit, judged: Judgement) -> Result:
         head=log.head.note if log else None,
         key_pinned=log is not None and options.key in log.keys,
         anchor=anchor,
-        run=run_facts(log, book) if log and book else None,
         model_digest=model_digest(released.weights).hex() if released else None,
         stages=stages,
         replays=audit.replays,
         tolerance=_tolerance(options.tolerance, audit.replays),
         sample=audit.sample if outcomes["replay"] != "not run" and audit.evidence.replayable else None,
-        privacy=spent_by(book, audit.recipe.layout)
-        if book and audit.recipe and judged.verdict != "reject"
-        else None,
+        privacy=spent_by(book, recipe.layout) if book and recipe and judged.verdict != "reject" else None,
         seconds=audit.seconds,
+        date=today(),
+        inherited_steps=inherited,
+        path="fast" if fast else "reference" if audit.replays or inherited else None,
+        accepted=_accepted(audit),
+        base=_base(audit),
+        choices=audit.choices,
     )
-    result.notes.extend(notes(audit, result))
+
+
+def _with_requests(result: Result, log: Log, book: Rulebook, earlier: Statement | None) -> Result:
+    confirmations = list(earlier.confirmations if earlier else ())
+    known = max((confirmation.served for confirmation in confirmations), default=0)
+    news = any(known <= index < book.served for index in book.requests)
+    if news and book.release and result.assurance == "exact" and result.complete:
+        confirmations.append(Confirmation(book.served, book.release.date, result.date))
+    run = run_facts(log, book)
+    requests = [credited(request, confirmations, result.deadline, result.date) for request in run.requests]
+    return replace(result, run=replace(run, requests=requests), confirmations=confirmations)
+
+
+def _with_likeness(audit: Audit, book: Rulebook, result: Result) -> Result:
+    evidence = audit.evidence
+    with suppress(Invalid, Undecidable):  # a file has changed since it was checked
+        if evidence.twins:
+            result = replace(result, twins=likeness.count_twins(audit, book))
+        if evidence.absent is not None and evidence.opened_records:
+            result = replace(result, nearest=likeness.nearest(audit, book, evidence.absent))
     return result
 
 
-def _anchor(log: Log, options: Options) -> Anchor | None:
-    size = min((head.size for _, head in options.earlier_heads), default=None)
-    if size is None:
+def _anchor(audit: Audit, log: Log, earlier: Statement | None) -> Anchor | None:
+    sizes = [head.size for _, head in audit.options.earlier_heads if log.extends(head)]
+    sizes += [earlier.anchor] if earlier and earlier.anchor else []
+    if not sizes:
         return None
-    return Anchor(size, sum(isinstance(entry, Request) for entry in log.entries[size:]))
+    return Anchor(min(sizes), sum(isinstance(entry, Request) for entry in log.entries[min(sizes) :]))
 
 
 def _tolerance(value: float | None, replays: list[Replayed]) -> Tolerance | None:
     residuals = [replayed.residual or 0.0 for replayed in replays if replayed.outcome == "tolerance"]
     return None if value is None else Tolerance(value, max(residuals, default=0.0), sum(residuals, 0.0))
+
+
+def _accepted(audit: Audit) -> dict[str, int]:
+    counts, allowed = {"twins": len(audit.evidence.twins)}, audit.options.accept
+    if audit.choices:
+        counts |= {"constants": audit.choices.constants, "text": audit.choices.text}
+    return {name: n for name, n in counts.items() if UNASKED.get(name, 0) < n <= allowed.get(name, 0)}
+
+
+def _base(audit: Audit) -> Literal["published", "unseen", "unaccepted"] | None:
+    recipe, given = audit.recipe, audit.options.base
+    if not recipe or not recipe.base_digests:
+        return None
+    if "evidence" not in audit.seconds or unaccepted_base(recipe, given):
+        return "unaccepted"
+    if not any(map(is_digest, given)):
+        return "published"
+    return (
+        "unseen" if unaccepted_base(recipe, [base for base in given if not is_digest(base)]) else "published"
+    )
+
+
+def _qualifiers(result: Result, earlier: Statement | None) -> Iterator[str]:
+    """Each continues "Accepted, ...", and stands in the first line of verdict, report and certificate."""
+    if not result.complete:
+        kind = (
+            "chosen steps" if not result.sample else "a challenge" if result.sample.challenge else "a sample"
+        )
+        steps = f"{result.replayed_steps:,} of {counted(result.live_steps, 'step')}"
+        yield f"on a partial check ({kind}: {steps})"
+    if result.assurance == "tolerance" and result.tolerance:
+        yield f"within a tolerance of {result.tolerance.value:g}"
+    if result.base:
+        yield f"on a pretrained base{' accepted unseen' * (result.base == 'unseen')}"
+    for name, count in result.accepted.items():
+        yield f"with {counted(count, *ACCEPTED[name])} that the auditor accepted"
+    if earlier and result.inherited_steps:
+        caveats = " and its caveats" * bool(result.carried)
+        yield f"relying on the audit of {earlier.date}{caveats} for {counted(result.inherited_steps, 'step')}"

@@ -2,16 +2,20 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
+from poul.protocol.log.entries import Rotation
 from poul.protocol.log.frames import Log
+from poul.protocol.membership import NEVER
 from poul.protocol.rulebook import Rulebook, served_size
 from verifier.challenge import signed_log
 from verifier.core.history import read_history
-from verifier.result import Finding, Replayed, RequestFacts, RunFacts, StageFacts
+from verifier.core.selection import release_at, stages_of
+from verifier.reporting.dates import days_between
+from verifier.result import Addition, Changes, Finding, Replayed, RequestFacts, RunFacts, StageFacts
 
 
 def overview(path: Path, limits: Limits = DEFAULT_LIMITS) -> tuple[RunFacts, list[StageFacts]]:
@@ -36,32 +40,79 @@ def run_facts(log: Log, book: Rulebook) -> RunFacts:
         added_records=book.membership.count - book.rosters[1].count,
         added_after_request=sum(r.count for index, r in book.rosters.items() if index > first_request),
         records=sum(book.sizes.values()),
-        requests=_requests(book),
+        requests=list(_requests(book)),
         pending_requests=len(book.pending),
         releases=len(book.releases),
         release_date=book.release.date if book.release else None,
         model_commitment=book.release.model.hex() if book.release else None,
+        additions=list(_additions(book)),
+        supersedes=log.seal.supersedes.origin if log.seal.supersedes else None,
     )
 
 
-def _requests(book: Rulebook) -> list[RequestFacts]:
+def _requests(book: Rulebook) -> Iterator[RequestFacts]:
     """A request is honoured by the first release that serves a size above it."""
     served = [served_size(index, release) for index, release in book.releases.items()]
     dates = [*(release.date for release in book.releases.values()), None]
-    return [
-        RequestFacts(
+    members = book.membership
+    added = Counter(members.removed_at[book.rosters[1].count : members.count].tolist())
+    for index, request in book.requests.items():
+        released = dates[bisect_right(served, index)]
+        yield RequestFacts(
             index=index,
             received=request.received,
             records=len(request.records) // DIGEST_BYTES,
             by_owner=request.owner is not None,
-            released=dates[bisect_right(served, index)],
+            released=released,
+            added=added[index],
+            days=days_between(request.received, released) if released else None,
         )
-        for index, request in book.requests.items()
-    ]
+
+
+def _additions(book: Rulebook) -> Iterator[Addition]:
+    releases, requests, position = list(book.releases), [*book.requests, book.size], book.rosters[1].count
+    for index, roster in list(book.rosters.items())[1:]:
+        removed_at = book.membership.removed_at[position : (position := position + roster.count)]
+        before, following = bisect_right(releases, index), requests[bisect_right(requests, index)]
+        yield Addition(
+            index=index,
+            records=roster.count,
+            remaining=int((removed_at == NEVER).sum()),
+            after=book.releases[releases[before - 1]].date if before else None,
+            next_request=following if following < book.size else None,
+        )
+
+
+def changes_since(log: Log, book: Rulebook, size: int) -> Changes:
+    requests = [request for index, request in book.requests.items() if index >= size]
+    rosters = [roster for index, roster in book.rosters.items() if index >= max(size, 2)]
+    then = book.releases.get(release_at(book, size))
+    return Changes(
+        entries=size,
+        requests=len(requests),
+        removed_records=sum(len(request.records) for request in requests) // DIGEST_BYTES,
+        additions=len(rosters),
+        added_records=sum(roster.count for roster in rosters),
+        releases=sum(index >= size for index in book.releases),
+        key_changes=sum(isinstance(entry, Rotation) for entry in log.entries[size:]),
+        same_model=then is not None and book.release is not None and then.model == book.release.model,
+    )
+
+
+def _previous_release(book: Rulebook) -> int:
+    """A release of the same keys changes nothing, and must not blank the marks of the one before it."""
+
+    def keys(release: int) -> list[bytes]:
+        return [book.stages[index].key for index in book.releases[release].stages]
+
+    return next((index for index in reversed(book.releases) if keys(index) != keys(book.release_index)), 0)
 
 
 def stage_facts(
-    book: Rulebook, replays: Sequence[Replayed] = (), findings: Sequence[Finding] = ()
+    book: Rulebook,
+    replays: Sequence[Replayed] = (),
+    findings: Sequence[Finding] = (),
+    inherited: Collection[int] = (),
 ) -> list[StageFacts]:
     replayed: Counter[tuple[int, int]] = Counter()
     for replay in replays:
@@ -70,16 +121,20 @@ def stage_facts(
     for finding in findings:
         if finding.verdict == "reject":
             flagged[finding.shard, finding.slice].update(finding.steps or ())
-    previous = max(book.releases.keys() - {book.release_index}, default=0)
+    previous = _previous_release(book)
+    earlier = stages_of(book, previous or min(book.releases, default=0))
+    keys = {book.stages[index].key for index in earlier}
     return [
         StageFacts(
             shard=shard,
             slice=stage.entry.slice,
             records=len(stage.schedule.members),
             steps=stage.entry.steps,
-            retrained=0 < previous < stage.index,
+            retrained=stage.entry.key not in keys,
             replayed_steps=replayed[shard, stage.entry.slice],
             flagged_steps=sum(step < stage.entry.steps for step in flagged[shard, stage.entry.slice]),
+            logged_again=stage.entry.key in keys and stage.index not in earlier,
+            inherited=stage.index in inherited,
         )
         for shard, stages in book.live.items()
         for stage in stages

@@ -1,18 +1,23 @@
-"""One self-contained page: the verdict in plain words on top, its grounds below. It holds no script."""
+"""The report and the certificate as self-contained pages, with the verdict on top. They hold no script."""
 
-import datetime
 import math
+import re
+import secrets
 from collections import defaultdict
 from dataclasses import dataclass
-from importlib import metadata, resources
-from pathlib import Path
+from importlib import metadata
 
 import jinja2
+from markupsafe import Markup, escape
 
+from poul.protocol.log.signing import Head
 from poul.protocol.plan import NATIVE
-from poul.support.documents import write_document
 from poul.support.wording import counted, percent, ranges
-from verifier.result import Replayed, Result, StageFacts
+from verifier.reporting.certificate import Checked, later_lines, qualified
+from verifier.reporting.notes import UNPROVEN
+from verifier.reporting.notes.history import DEADLINES, recent_additions
+from verifier.reporting.text import choices_text, plan_text
+from verifier.result import Replayed, Result, StageFacts, visible
 
 MOST_POINTS = 600
 # The chart's plotting area, and the row below it for errors of zero.
@@ -77,14 +82,18 @@ def _grid(stages: list[StageFacts]) -> tuple[list[int], dict[int, list[tuple[int
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves control characters alone, and some of them reverse the text around them."""
-    if type(value) is not str or value.isprintable():
-        return value
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in value)
+    """Escaping leaves control characters alone."""
+    return "\n".join(map(visible, value.split("\n"))) if type(value) is str else value
 
 
-def render_report(result: Result) -> str:
+def _prose(text: str) -> Markup:
+    """Messages mark a command with backticks."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", escape(visible(text))))
+
+
+def _render(name: str, **values: object) -> str:
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_visible,
@@ -92,15 +101,22 @@ def render_report(result: Result) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "chance": percent, "ranges": ranges, "n": "{:,}".format}
-    template = environment.from_string(
-        resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    )
+    environment.filters["prose"] = _prose
+    return environment.get_template(name).render(values, deadlines=DEADLINES)
+
+
+def render_report(result: Result, auditor_key: str | None = None) -> str:
     native = result.run is not None and result.run.plan.arithmetic == NATIVE
     tolerance = result.tolerance.value if result.tolerance and native else 0.0
     slices, rows = _grid(result.stages)
-    return template.render(
+    return _render(
+        "report.html",
         result=result,
         run=result.run,
+        auditor_key=auditor_key,
+        additions=recent_additions(result),
+        choices=choices_text(result.choices) if result.choices else "",
+        plan=plan_text(result.run.plan) if result.run else "",
         slices=slices,
         rows=rows,
         chart=_chart(result.replays, tolerance) if result.replays else None,
@@ -108,10 +124,20 @@ def render_report(result: Result) -> str:
         tolerance=tolerance,
         left=LEFT,
         right=RIGHT,
-        date=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        salt=secrets.token_hex(16),  # so that the page's digest tests no guess at the weights' digest
         version=metadata.version("poul"),
     )
 
 
-def write_report(result: Result, path: Path) -> None:
-    write_document(path, render_report(result).encode())
+def render_certificate(checked: Checked) -> str:
+    said = checked.statement
+    return _render(
+        "certificate.html",
+        checked=checked,
+        said=said,
+        head=Head.parse(said.head),
+        qualifiers=qualified(said),
+        later=list(later_lines(checked)),
+        notes=[note for note in said.notes if note not in UNPROVEN],
+        unproven=[note for note in said.notes if note in UNPROVEN],
+    )

@@ -13,12 +13,15 @@ from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.receipt import open_receipt
 from poul.protocol.hashing import SALT_BYTES, Bytes
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.log.entries import as_rows
+from poul.protocol.log.entries import Predecessor, as_rows
+from poul.protocol.log.signing import Head
 from poul.support.documents import read_receipt
 from poul.support.keys import load_public_key
 from poul.support.wording import counted
-from verifier.api import verify
-from verifier.result import Result
+from verifier.api import audit_log, genuine_receipt
+from verifier.core.audit import Audit
+from verifier.core.options import Options
+from verifier.result import Result, visible
 
 # Each salt is tried on each row. A try counts as the bytes that it hashes, and some for the call.
 MOST_MATCHING_BYTES = 10_000_000_000
@@ -46,6 +49,8 @@ class ReceiptCheck:
     status: Standing | None = None
     released: str | None = None
     added_records: int = 0  # to the run, after any request
+    joined_later: int = 0  # how many of the receipt's own records had joined after the seal
+    moved: bool = False  # the log supersedes another
 
     @property
     def exit_code(self) -> int:
@@ -68,7 +73,7 @@ def check_receipt(
         stored = read_receipt(Path(receipt), limits)
         opened = open_receipt(stored, limits)
     except Invalid as error:
-        return ReceiptCheck(False, str(error))
+        return ReceiptCheck(False, visible(str(error)))
     keys = [known.hex() for known in opened.keys]
     check = ReceiptCheck(
         genuine=True,
@@ -80,14 +85,21 @@ def check_receipt(
         owner=stored.owner.name if stored.owner else None,
         ids=stored.ids,
     )
+    comparable = True
     if log is not None:
-        result = verify(log, receipts=[receipt], log_only=True, limits=limits)
-        check = _with_standing(check, result)
-        if result.run and result.verdict != "reject":
-            keys = result.run.keys  # the trainer may have changed its key since
+        options = Options(receipts=(genuine_receipt(Path(receipt), limits),), limits=limits)
+        audit, result = audit_log(Path(log), options)
+        check = _with_standing(check, audit, result)
+        link, outline = audit.log.seal.supersedes if audit.log else None, audit.outline
+        # A later key counts if the receipt's own log hands over to it, or if its new log names that one.
+        if outline and opened.head.origin in (outline.origin, link and link.origin):
+            keys += [known.hex() for known in outline.keys]
+        comparable = not (check.moved and outline and pinned in outline.keys)
     if pinned is not None and pinned.hex() not in keys:
-        hint = "" if log else "; if the trainer has changed its key since, add --log"
-        return ReceiptCheck(False, f"it is signed by {check.key}, not by the key that you gave{hint}")
+        if comparable:
+            hint = "" if log else "; if the trainer has changed its key since, add --log"
+            return ReceiptCheck(False, f"it is signed by {check.key}, not by the key that you gave{hint}")
+        check = replace(check, key_pinned=False)
     if rows is not None:
         own = rows(stored.schema) if callable(rows) else rows
         uncovered = _uncovered(own, stored.salts, as_rows(opened.request.records))
@@ -95,18 +107,37 @@ def check_receipt(
     return check
 
 
-def _with_standing(check: ReceiptCheck, result: Result) -> ReceiptCheck:
+def log_holds(result: Result) -> bool:
+    """A private plan draws its batches from a secret, so its log alone cannot show more than its history."""
+    private = result.run is not None and result.run.plan.privacy is not None
+    return result.verdict == "consistent" or (private and all(f.check == "schedule" for f in result.findings))
+
+
+def _with_standing(check: ReceiptCheck, audit: Audit, result: Result) -> ReceiptCheck:
     reasons = [finding.message for finding in result.findings if finding.verdict == result.verdict]
     if result.verdict == "reject":
         return replace(check, status="contradicted", reason=reasons[0])
-    requests = result.run.requests if result.run else []
+    head, log = audit.options.receipts[0].head, audit.log
+    if log and log.seal.supersedes and log.origin != head.origin:
+        return replace(check, status="undecided", moved=True, reason=_moved(log.seal.supersedes, head))
+    requests = result.run.requests if result.run and log and log.extends(head) else []
     request = next((request for request in requests if request.index == check.entry), None)
+    check = replace(check, joined_later=request.added) if request else check
     if request and request.released is None:
         return replace(check, status="pending")
-    if request and result.run and result.verdict == "consistent":
+    if request and result.run and log_holds(result):
         added = result.run.added_after_request
         return replace(check, status="honoured", released=request.released, added_records=added)
     return replace(check, status="undecided", reason=reasons[0])
+
+
+def _moved(link: Predecessor, head: Head) -> str:
+    if link.origin != head.origin:
+        return (
+            "this log supersedes another log than yours, which may supersede yours in turn; ask for an audit"
+        )
+    early = ", which names yours as it was before your request" * (link.size < head.size)
+    return f"moved to a new log{early}; ask for an audit"
 
 
 def _uncovered(rows: Bytes, salts: Sequence[bytes], commitments: Bytes) -> list[int]:
@@ -143,6 +174,11 @@ def receipt_lines(check: ReceiptCheck) -> Iterator[str]:
     )
     yield from _coverage_lines(check)
     yield from _standing_lines(check)
+    if check.joined_later:
+        yield (
+            f"  {check.joined_later:,} of these records joined only after the first training. If the trainer "
+            "had your data before that, it may have removed a copy: give this receipt to an auditor."
+        )
 
 
 def _coverage_lines(check: ReceiptCheck) -> Iterator[str]:
@@ -169,8 +205,9 @@ def _standing_lines(check: ReceiptCheck) -> Iterator[str]:
         case None:
             yield "Honoured: not checked. Give the trainer's newest log with --log."
         case "honoured":
-            yield f"Honoured: yes, says the log. The release of {check.released} leaves these records out."
-            yield "  That the model was really retrained takes an auditor's check of the evidence."
+            yield "Honoured: yes, by the log's own account."
+            yield f"  It says that the release of {check.released} leaves these records out."
+            yield "  Only an auditor can confirm that, and that no copy remains among the other records."
             yield "  No check can show that the trainer kept no copy, or that it uses this model."
             if check.added_records:
                 yield f"  {counted(check.added_records, 'record')} joined later; the log cannot show whose."
@@ -179,5 +216,8 @@ def _standing_lines(check: ReceiptCheck) -> Iterator[str]:
         case "contradicted":
             yield f"Honoured: NO, this log does not show it: {check.reason}."
             yield "  Make sure that it is this run's newest log. If so, keep both files: they prove it."
+        case "undecided" if check.moved:
+            yield f"Honoured: {check.reason}."
+            yield "  With this receipt, an auditor can look for your records among those of the new model."
         case "undecided":
             yield f"Honoured: cannot tell: {check.reason}."

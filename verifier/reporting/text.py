@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from poul.protocol.plan import Plan
 from poul.support.wording import counted, ranges
-from verifier.result import Finding, Result, RunFacts, StageFacts
+from verifier.result import Choices, Finding, RequestFacts, Result, RunFacts, StageFacts
 
 MOST_FINDINGS = 20
 MOST_RANGES = 12
@@ -26,8 +27,12 @@ def verdict_lines(result: Result) -> Iterator[str]:
         yield ""
         yield f"Release of {result.run.release_date}, on {counted(result.run.records, 'record')}."
         yield f"Replayed {result.replayed_steps:,} of {counted(result.live_steps, 'live step')}."
+    if choices := result.choices:
+        yield f"Sealed: {choices_text(choices)}."
     if result.model_digest:
         yield f"Model digest {result.model_digest}"
+    if result.run and result.run.requests:
+        yield from ("", "Requests:", *_request_lines(result.run, audited=True))
     yield from ("", "Notes:")
     for note in result.notes:
         if note.topic != "unproven" or result.verdict in ("accept", "consistent"):
@@ -37,15 +42,44 @@ def verdict_lines(result: Result) -> Iterator[str]:
 def _headline(result: Result) -> str:
     if result.verdict == "accept":
         how = "bit for bit" if result.assurance == "exact" else "within the tolerance"
-        if result.replayed_steps < result.live_steps:
-            return f"accept ({result.assurance}): the chosen steps replay {how} from the remaining records."
-        return f"accept ({result.assurance}): every live step replays {how} from the remaining records."
+        steps = "every live step replays" if result.complete else "the chosen steps replay"
+        source = "the base and the remaining records" if result.base else "the remaining records"
+        verdict = ", ".join([f"accept ({result.assurance})", *result.qualifiers])
+        return f"{verdict}: {steps} {how} from {source}."
     if result.verdict == "consistent":
         return "consistent: signatures, history and batches hold. The weights were not checked."
     outcome = "rejected" if result.verdict == "reject" else "inconclusive"
     check = next(check for check, found in result.checks.items() if found == outcome)
     ending = "failed" if outcome == "rejected" else "could not be settled"
     return f"{result.verdict}: the {check} check {ending}."
+
+
+def choices_text(choices: Choices) -> str:
+    return (
+        f"a program of {choices.program_bytes:,} bytes with {counted(choices.constants, 'free number')}, "
+        f"and a schema of {choices.schema_bytes:,} bytes with {counted(len(choices.names), 'name')} and "
+        f"{counted(choices.text, 'byte')} of free text"
+    )
+
+
+def _request_lines(run: RunFacts, *, audited: bool) -> Iterator[str]:
+    if len(run.requests) > MOST_REQUESTS:
+        yield f"  ({len(run.requests) - MOST_REQUESTS:,} earlier ones are listed by --json)"
+    for request in run.requests[-MOST_REQUESTS:]:
+        records = counted(request.records, "record") + " of one owner" * request.by_owner
+        state = _credit(request) if audited else f"released on {request.released}"
+        deadline = f"; deadline {request.deadline}" if request.deadline else ""
+        yield (
+            f"  entry {request.index}: {records}, received on {request.received}, "
+            f"{state if request.released else 'pending'}{deadline}"
+        )
+
+
+def _credit(request: RequestFacts) -> str:
+    claimed = f"claimed for {request.released} ({counted(request.days or 0, 'day')})"
+    if request.confirmed is None:
+        return f"{claimed}, not confirmed"
+    return f"{claimed}, confirmed for {request.confirmed} ({counted(request.confirmed_days or 0, 'day')})"
 
 
 def finding_line(finding: Finding) -> str:
@@ -57,25 +91,27 @@ def finding_line(finding: Finding) -> str:
     return f"{', '.join(place)}: {finding.message}"
 
 
+def plan_text(plan: Plan) -> str:
+    sizes = [counted(plan.shards, "shard"), counted(plan.slices, "slice")]
+    batches = [counted(plan.epochs, "epoch"), f"batches of {plan.batch_size:,}", plan.optimizer]
+    rounds = [f"{counted(plan.epochs, 'round')} of {plan.learner}"]
+    return ", ".join([*sizes, *(batches if plan.optimizer else rounds), plan.arithmetic])
+
+
 def log_lines(run: RunFacts, stages: Sequence[StageFacts]) -> Iterator[str]:
-    plan = run.plan
     yield f"origin    {run.origin}"
     yield f"key       {run.keys[-1]}" + (
         f" (changed {counted(len(run.keys) - 1, 'time')})" * (len(run.keys) > 1)
     )
     yield f"entries   {run.entries:,}" + (" (recorded with --seed)" * run.seeded)
-    sizes = [counted(plan.shards, "shard"), counted(plan.slices, "slice"), counted(plan.epochs, "epoch")]
-    yield f"plan      {', '.join(sizes)}, batches of {plan.batch_size}, {plan.optimizer}, {plan.arithmetic}"
+    yield f"plan      {plan_text(run.plan)}"
     yield f"records   {run.sealed_records:,} sealed, {run.added_records:,} added, {run.records:,} released"
     yield f"releases  {run.releases:,}" + (f", the latest on {run.release_date}" * bool(run.releases))
     yield f"requests  {len(run.requests):,}, of which {run.pending_requests:,} pending"
-    if len(run.requests) > MOST_REQUESTS:
-        yield f"  ({len(run.requests) - MOST_REQUESTS:,} earlier ones are listed by --json)"
-    for request in run.requests[-MOST_REQUESTS:]:
-        state = f"released on {request.released}" if request.released else "pending"
-        records = counted(request.records, "record") + " of one owner" * request.by_owner
-        yield f"  entry {request.index}: {records}, received on {request.received}, {state}"
+    yield from _request_lines(run, audited=False)
+    if run.supersedes:
+        yield f"replaces  {run.supersedes}, it says"
     if stages:
-        yield "live stages, as slice:steps (* trained since the previous release)"
+        yield "live stages, as slice:steps (* retrained on other records since the previous release)"
     for shard, own in groupby(stages, lambda stage: stage.shard):
         yield f"  shard {shard}: " + " ".join(f"{s.slice}:{s.steps}{'*' * s.retrained}" for s in own)

@@ -1,37 +1,30 @@
-"""The trainer's files: a directory or an exported ZIP. Nothing outside it is ever opened."""
+"""The trainer's files, and the directory that may hold them. Nothing outside it is ever opened."""
 
-import io
 import json
 import os
+import re
 import stat
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from poul.protocol.errors import InputError, Invalid, Missing, Unsupported
-from poul.protocol.files.evidence import EVIDENCE, LOG
+from poul.protocol.errors import Invalid, Missing
+from poul.protocol.files.evidence import EVIDENCE, LOG, MODEL
 from poul.protocol.files.tensors import Tensors, load_tensors
-from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.log.frames import MAGIC
+from poul.protocol.limits import Limits
 
-ZIP_MAGIC = b"PK\x03\x04"
-SMALL_ARCHIVE = 1 << 24  # may expand by any ratio
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, RuntimeError)
+SHARD_DIRECTORY = re.compile(rf"{EVIDENCE}/shard-[0-9]{{1,5}}")
 
 # For a file that is swapped for a link or a pipe just after it was looked at.
 CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
-# File managers leave these in any directory that they show.
-LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
-
 
 class Bundle(AbstractContextManager["Bundle"], ABC):
     """Names are those of poul.protocol.files.evidence. A bundle can be sent to a worker."""
+
+    is_export = False  # a run's own directory may also hold the files of work in progress
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self.limits = path, limits
@@ -58,9 +51,20 @@ class Bundle(AbstractContextManager["Bundle"], ABC):
         names = set()
         for count, name in enumerate(self._evidence_names(), 1):
             self.limits.check("evidence_files", count, "the number of files in the evidence")
-            if name.rpartition("/")[2] not in LITTER:
-                names.add(name)
+            names.add(name)
         return names
+
+    def packing_bytes(self) -> int:
+        """Those around the files that are bounded but not read. Raises `Undecidable` for any others."""
+        return 0
+
+    def stamp(self) -> object:
+        """Changes when the trainer logs an entry or writes a model."""
+        found = (path.stat() for path in self._watched() if path.exists())
+        return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in found]
+
+    @abstractmethod
+    def _watched(self) -> list[Path]: ...
 
     def _check_size(self, name: str, size: int, limit: str, at_most: int | None) -> None:
         if at_most is not None and size > at_most:
@@ -81,6 +85,9 @@ class Directory(Bundle):
 
     def read_log(self) -> bytes:
         return self._read(self._log_name, "log_bytes", None)
+
+    def _watched(self) -> list[Path]:
+        return [self.path / self._log_name, self.path / MODEL]
 
     def _read(self, name: str, limit: str, at_most: int | None) -> bytes:
         try:
@@ -116,104 +123,14 @@ class Directory(Bundle):
         try:
             with os.scandir(self.path / EVIDENCE) as entries:
                 for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
+                    name = f"{EVIDENCE}/{entry.name}"
+                    if self._unlinked(name).is_dir() and SHARD_DIRECTORY.fullmatch(name):
                         with os.scandir(entry) as files:
-                            yield from (f"{EVIDENCE}/{entry.name}/{file.name}" for file in files)
+                            yield from (f"{name}/{file.name}" for file in files)
                     else:
-                        yield self._unlinked(f"{EVIDENCE}/{entry.name}").relative_to(self.path).as_posix()
+                        yield name
         except OSError as error:
             raise Missing(f"the evidence cannot be listed ({error.strerror})") from error
-
-
-class _IndexGuard(io.FileIO):
-    """zipfile reads an archive's whole index in one call, and builds an object for each name in it."""
-
-    limits: Limits | None = None
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if self.limits and size:
-            self.limits.check("archive_index_bytes", size, "the size of the ZIP's index")
-        return super().read(-1 if size is None else size)
-
-
-class Archive(Bundle):
-    """Members are read in place, never unpacked."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Archive, (self.path, self.limits)
-
-    def __exit__(self, *_: object) -> None:
-        if archive := self.__dict__.pop("_archive", None):
-            file = archive.fp
-            archive.close()
-            file.close()
-
-    @cached_property
-    def _archive(self) -> zipfile.ZipFile:
-        file = _IndexGuard(self.path)
-        try:
-            file.limits = self.limits
-            try:
-                archive = zipfile.ZipFile(file)
-            except ZIP_ERRORS as error:
-                raise Invalid(f"the ZIP is damaged ({str(error)[:200]})") from error
-            file.limits = None
-            self._check_members(archive.infolist(), os.fstat(file.fileno()).st_size)
-        except BaseException:
-            file.close()
-            raise
-        return archive
-
-    def _check_members(self, members: list[zipfile.ZipInfo], archive_bytes: int) -> None:
-        if len({member.filename for member in members}) != len(members):
-            raise Invalid("the ZIP holds two files of one name")
-        for member in members:
-            name = member.orig_filename
-            if name.startswith("/") or ".." in name.split("/") or any(c in name for c in "\\:\0"):
-                raise Invalid(f"the ZIP holds {name[:200]!r}, a path that could leave it")
-            if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
-                raise Invalid(f"the ZIP holds {name[:200]!r}, which is a link or a device")
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
-                raise Unsupported(f"{name[:200]!r} is encrypted, or packed by a method other than deflate")
-        expanded = sum(member.file_size for member in members)
-        if expanded > SMALL_ARCHIVE:
-            self.limits.check(
-                "compression_ratio", -(-expanded // archive_bytes), "the ZIP's compression ratio"
-            )
-
-    def read_log(self) -> bytes:
-        if LOG not in self._archive.NameToInfo:
-            raise InputError(f"{self.path} has no {LOG} at its top; `poul export` writes such a ZIP")
-        return super().read_log()
-
-    def _read(self, name: str, limit: str, at_most: int | None) -> bytes:
-        member = self._archive.NameToInfo.get(name)
-        if member is None:
-            raise Missing(f"{name} is missing")
-        self._check_size(name, member.file_size, limit, at_most)
-        try:
-            with self._archive.open(member) as file:
-                return file.read(member.file_size)  # without a size, zipfile inflates past the declared one
-        except ZIP_ERRORS as error:
-            raise Invalid(f"{name} is damaged in the ZIP ({str(error)[:200]})") from error
-
-    def _evidence_names(self) -> Iterator[str]:
-        members = self._archive.infolist()
-        return (m.filename for m in members if m.filename.startswith(f"{EVIDENCE}/") and not m.is_dir())
-
-
-def open_bundle(path: Path, limits: Limits = DEFAULT_LIMITS) -> Bundle:
-    """`path` is a log, a directory that holds one, or an exported ZIP."""
-    file = path / LOG if path.is_dir() else path
-    if not file.is_file():
-        raise InputError(f"there is no file {file}; give a run's log.bin, its directory, or an exported ZIP")
-    with file.open("rb") as opened:
-        magic = opened.read(len(MAGIC))
-    if magic.startswith(ZIP_MAGIC) and file == path:
-        return Archive(path.resolve(), limits)
-    if magic != MAGIC:
-        raise InputError(f"{file} is not a poul log; give a run's log.bin, its directory, or an exported ZIP")
-    return Directory(file.parent, limits, file.name)
 
 
 def check_header(data: bytes, name: str) -> None:

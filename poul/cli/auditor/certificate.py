@@ -1,19 +1,26 @@
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
-from poul.cli.output import emit, existing_file, existing_path, json_option
+from poul.cli.auditor.options import limit_option, write
+from poul.cli.output import emit, existing_file, existing_path, json_option, new_file
 from poul.protocol.errors import Invalid
 
 
 @click.command()
 @click.argument("file", type=existing_file)
 @click.option("--key", metavar="KEY", help="The auditor's public key: a .pub file, or 64 hexadecimal digits.")
-@click.option("--log", type=existing_path, help="Check that this log continues the certified head.")
+@click.option(
+    "--log", type=existing_path, help="The newest log: check it, and say what came after the audit."
+)
 @click.option("--model", type=existing_path, help="Check that this is the certified model.")
+@click.option("--report", type=existing_file, help="Check that this is the auditor's report.")
+@click.option("--html", type=new_file, help="Write the certificate as a page to read and print.")
+@limit_option
 @json_option
-def command(file: Path, key: str | None, log: Path | None, model: Path | None, as_json: bool) -> None:
+def command(file: Path, html: Path | None, as_json: bool, **choices: Any) -> None:
     """Check a certificate that `poul verify --sign` wrote. It needs no evidence.
 
     Exits with 1 if the certificate does not hold, and otherwise with the code of the verdict in it.
@@ -24,15 +31,18 @@ def command(file: Path, key: str | None, log: Path | None, model: Path | None, a
     from verifier.result import EXIT_CODES
 
     try:
-        certified = check_certificate(file, key=key, log=log, model=model)
+        checked = check_certificate(file, **choices)
     except Invalid as error:
         emit(as_json, {"valid": False, "reason": str(error)}, [f"The certificate does not hold: {error}."])
         sys.exit(EXIT_CODES["reject"])
-    statement = certified.statement
-    emit(
-        as_json,
-        {"valid": True, "key": certified.key, "signer_pinned": key is not None}
-        | msgspec.structs.asdict(statement),
-        certified_lines(certified, key is not None, log is not None, model is not None),
-    )
-    sys.exit(EXIT_CODES[statement.verdict])
+    if html:
+        from verifier.reporting.html import render_certificate
+
+        write(html, render_certificate(checked).encode())
+    result = {"valid": True, "key": checked.key, "signer_pinned": checked.pinned}
+    result |= msgspec.structs.asdict(checked.statement) | {
+        "later": checked.later,
+        "unsettled": checked.unsettled,
+    }
+    emit(as_json, msgspec.to_builtins(result), certified_lines(checked))
+    sys.exit(checked.exit_code)

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import click
 
+from poul.cli.auditor.options import limit_option
 from poul.cli.output import emit, existing_path, json_option, new_file
+from poul.protocol.limits import Limits
 
 RANGE = "SHARD:SLICE:A-B"
 
@@ -19,9 +21,16 @@ RANGE = "SHARD:SLICE:A-B"
     help="As --steps, with a checkpoint after every step.",
 )
 @click.option("--out", type=new_file, required=True, help="The challenge. Send a copy, and keep this file.")
+@limit_option
 @json_option
 def command(
-    log: Path, sample: str | None, steps: tuple[str, ...], windows: tuple[str, ...], out: Path, as_json: bool
+    log: Path,
+    sample: str | None,
+    steps: tuple[str, ...],
+    windows: tuple[str, ...],
+    out: Path,
+    limits: Limits,
+    as_json: bool,
 ) -> None:
     """Choose segments of LOG's latest release, so that the trainer need send only their evidence."""
     from poul.protocol import wire
@@ -30,7 +39,7 @@ def command(
     from verifier.challenge import draw_challenge
     from verifier.core.selection import chance
 
-    challenge = draw_challenge(log, sample=sample, steps=steps, windows=windows)
+    challenge = draw_challenge(log, sample=sample, steps=steps, windows=windows, limits=limits)
     write_document(out, wire.encode_json(challenge))
     drawn, population = challenge.drawn, challenge.population
     one, one_percent = drawn / population, chance(population, drawn, -(-population // 100))

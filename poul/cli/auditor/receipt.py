@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from poul.cli.auditor.options import limit_option
 from poul.cli.data_options import file_options
 from poul.cli.output import emit, existing_file, existing_path, json_option
+from poul.protocol.limits import Limits
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -18,14 +20,21 @@ if TYPE_CHECKING:
 @click.option("--log", type=existing_path, help="The trainer's newest log.bin: has a release followed?")
 @click.option("--data", type=existing_path, help="Your own rows, with a header: does the receipt cover them?")
 @click.option("--key", metavar="KEY", help="The trainer's public key: a .pub file, or 64 hexadecimal digits.")
+@limit_option
 @file_options
 @json_option
 def command(
-    file: Path, log: Path | None, data: Path | None, key: str | None, options: "Options", as_json: bool
+    file: Path,
+    log: Path | None,
+    data: Path | None,
+    key: str | None,
+    limits: Limits,
+    options: "Options",
+    as_json: bool,
 ) -> None:
     """Check your receipt: is it genuine, does it cover your rows, and has a release honoured it?
 
-    Exits with 0 if all that was checked holds, 1 if something does not, and 3 if the request is pending.
+    Exits with 0 if all that was checked holds, 1 if something does not, and 3 if that is still open.
     """
     from poul.data import Schema, read_as
     from verifier.reporting.receipt import check_receipt, receipt_lines
@@ -34,6 +43,6 @@ def command(
         assert data
         return read_as(data, Schema.from_bytes(schema), options, ids="any").rows()
 
-    check = check_receipt(file, log=log, rows=own_rows if data else None, key=key)
+    check = check_receipt(file, log=log, rows=own_rows if data else None, key=key, limits=limits)
     emit(as_json, dataclasses.asdict(check), receipt_lines(check))
     sys.exit(check.exit_code)

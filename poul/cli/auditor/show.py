@@ -2,21 +2,22 @@ from pathlib import Path
 
 import click
 
+from poul.cli.auditor.options import limit_option
 from poul.cli.output import emit, existing_path, json_option
 from poul.protocol.limits import Limits
 
 
 @click.command()
 @click.argument("log", type=existing_path)
-@click.option("--limit", "limits", metavar="NAME=VALUE", multiple=True, help="Change a limit; repeatable.")
+@limit_option
 @json_option
-def command(log: Path, limits: tuple[str, ...], as_json: bool) -> None:
+def command(log: Path, limits: Limits, as_json: bool) -> None:
     """Describe LOG: its plan, requests, releases and live stages. This gives no verdict."""
     import msgspec
 
     from verifier.reporting.facts import overview
     from verifier.reporting.text import log_lines
 
-    run, stages = overview(log, Limits.parse(limits))
+    run, stages = overview(log, limits)
     counts = {"live_steps": sum(stage.steps for stage in stages), "stages": msgspec.to_builtins(stages)}
     emit(as_json, msgspec.to_builtins(run) | counts, log_lines(run, stages))

@@ -1,15 +1,16 @@
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from poul.cli.auditor.options import limit_option, write
 from poul.cli.data_options import file_options
 from poul.cli.output import emit, existing_file, existing_path, json_option, new_file, warn
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
 from poul.protocol.errors import InputError
-from poul.protocol.limits import Limits
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -21,7 +22,14 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("log", type=existing_path)
 @click.option("--key", metavar="KEY", help="The trainer's public key: a .pub file, or 64 hexadecimal digits.")
-@click.option("--since", type=existing_file, help="An earlier head, which the log must continue.")
+@click.option(
+    "--since", type=existing_file, help="An earlier head or certificate, which the log must continue."
+)
+@click.option(
+    "--auditor-key",
+    metavar="KEY",
+    help="Take over the replay of a --since certificate that this key signed. By default, that of --sign.",
+)
 @click.option(
     "--receipt",
     "receipts",
@@ -44,16 +52,27 @@ if TYPE_CHECKING:
     multiple=True,
     help="Accept a pretrained base: its safetensors file, or its digest; repeatable.",
 )
+@click.option(
+    "--accept",
+    metavar="NAME=N",
+    multiple=True,
+    help="Accept up to N twins, constants or bytes of text that a verdict asked about; repeatable.",
+)
+@click.option("--deadline", metavar="DAYS", type=click.IntRange(min=0), help="Show each request against it.")
 @click.option("--device", default="cpu", help="Where to replay: cpu, cuda or cuda:N.")
 @click.option(
     "--reference", is_flag=True, help="Replay without compiled kernels: slower, with less to trust."
 )
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Processes that replay.")
 @click.option("--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster.")
-@click.option("--limit", "limits", metavar="NAME=VALUE", multiple=True, help="Change a limit; repeatable.")
+@limit_option
 @click.option("--html", type=new_file, help="Write a report as one HTML page.")
 @click.option("--sign", type=existing_file, help="Your private key, for --certificate.")
 @click.option("--certificate", type=new_file, help="Write the verdict as a signed statement.")
+@click.option("--certificate-html", type=new_file, help="Also write that as a page to read and print.")
+@click.option("--company", metavar="NAME", help="The company's name, for the report and the certificate.")
+@click.option("--model-name", metavar="NAME", help="The model's name, likewise.")
+@click.option("--auditor", metavar="NAME", help="Your name, likewise.")
 @click.option(
     "--absent", type=existing_path, help="Reject if rows of this file remain. The next options read it."
 )
@@ -61,10 +80,10 @@ if TYPE_CHECKING:
 @json_option
 def command(
     log: Path,
-    limits: tuple[str, ...],
     html: Path | None,
     sign: Path | None,
     certificate: Path | None,
+    certificate_html: Path | None,
     absent: Path | None,
     options: "Options",
     as_json: bool,
@@ -75,21 +94,29 @@ def command(
     LOG is a log.bin, a run's directory or an exported ZIP. The exit code is 0 for accept or consistent,
     1 for reject, and 3 for inconclusive.
     """
+    from poul.protocol.log.signing import public_key
     from poul.support.documents import check_target
     from poul.support.keys import load_private_key
     from verifier import verify
     from verifier.reporting.text import verdict_lines
 
-    if (sign is None) != (certificate is None):
-        raise click.UsageError("--sign and --certificate go together")
-    for target in filter(None, (html, certificate)):
-        check_target(target)
+    if (sign is None) != (certificate is None) or (certificate_html and not certificate):
+        raise click.UsageError("--sign and --certificate go together, and --certificate-html needs them")
+    targets = list(filter(None, (html, certificate, certificate_html)))
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise click.UsageError("the report, the certificate and its page each need a file of their own")
+    for target in targets:
+        check_target(target, anchor=target is certificate)
     signer = load_private_key(sign, ask_passphrase) if sign else None
+    own_key = public_key(signer) if signer else None
+    choices |= {"accept": _counts(choices["accept"]), "auditor_key": choices["auditor_key"] or own_key}
     with progress_bar("Replaying") as progress:
         rows = (lambda schema: _rows(absent, schema, options)) if absent else None
-        result = verify(log, absent=rows, limits=Limits.parse(limits), progress=progress, **choices)
+        result = verify(log, absent=rows, progress=progress, **choices)
     emit(as_json, result.to_json(), verdict_lines(result))
-    _write_documents(result, html, signer, certificate)
+    report = _write_report(result, html, own_key) if html else None
+    if signer and certificate:
+        _write_certificate(result, signer, report, certificate, certificate_html)
     sys.exit(result.exit_code)
 
 
@@ -101,17 +128,33 @@ def _rows(path: Path, schema: bytes, options: "Options") -> "Bytes":
     return records.rows()
 
 
-def _write_documents(
-    result: "Result", html: Path | None, signer: "SigningKey | None", certificate: Path | None
+def _counts(settings: tuple[str, ...]) -> dict[str, int]:
+    matches = [
+        re.fullmatch("([a-z]+) *= *([0-9]{1,18}|[0-9]{1,3}(?:,[0-9]{3}){1,5})", s.strip()) for s in settings
+    ]
+    if not all(matches):
+        raise InputError("--accept takes a name and a number, as in twins=2")
+    return {match[1]: int(match[2].replace(",", "")) for match in matches if match}
+
+
+def _write_report(result: "Result", path: Path, signer: bytes | None) -> bytes:
+    from verifier.reporting.html import render_report
+
+    page = render_report(result, signer.hex() if signer else None).encode()
+    write(path, page)
+    return page
+
+
+def _write_certificate(
+    result: "Result", signer: "SigningKey", report: bytes | None, path: Path, page: Path | None
 ) -> None:
-    if html:
-        from verifier.reporting.html import write_report
+    from verifier.reporting.certificate import check_certificate
+    from verifier.reporting.html import render_certificate
+    from verifier.reporting.statement import certify
 
-        write_report(result, html)
-    if signer and certificate:
-        from verifier.reporting.certificate import write_certificate
-
-        try:
-            write_certificate(result, signer, certificate)
-        except InputError as error:
-            warn([f"no certificate was written: {error}"])
+    try:
+        write(path, certify(result, signer, report))
+    except InputError as error:
+        return warn([f"no certificate was written: {error}"])
+    if page:
+        write(page, render_certificate(check_certificate(path)).encode())

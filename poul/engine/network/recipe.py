@@ -10,6 +10,7 @@ import numpy as np
 
 from poul.engine.context import controlled
 from poul.engine.learner import NO_BASE, Base, Recipe
+from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import (
     MODEL_PREFIX,
@@ -44,6 +45,7 @@ class NetworkRecipe(Recipe):
     def __init__(self, program: Program, plan: Plan) -> None:
         self.program, self.plan, self.layout = program, plan, program.layout
         self.base_digests, self.constant_count = program.base_digests, program.constant_count
+        self.kept_values = kept_values(program)
         self.fits_each_stage = not plan.privacy and any(
             f.encoding == "vocabulary" for f in self.layout.fields
         )

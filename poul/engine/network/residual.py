@@ -1,7 +1,10 @@
 """How far a claimed state lies from a replayed one, for the tolerance tier."""
 
 import math
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,40 +13,77 @@ from poul.engine.network.program.operators import RUNNING
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
 
 FIRST, SECOND = OPTIMIZER_PREFIX + "first/", OPTIMIZER_PREFIX + "second/"
+MODEL = "model/"
+NOISE = 1e-3  # of the gradient of the layer's weight
+
+Reals = NDArray[np.float64]
 
 
 def residual(start: Tensors, replayed: Tensors, claimed: Tensors, eps: float = 1e-8) -> float:
-    """The error's norm over the replayed update's, in the part of the state where that is largest.
+    """The error's norm over the replayed update's, in the tensor or the part where that is largest.
 
-    The parts are the weights, each kind of running statistic and each kind of optimizer moment, so that
-    none can hide in another's larger update. Counts and fitted scales must be equal. NaN gives infinity.
-    Under Adam, whose smallest `eps` is given, the direction of the next step is one more part.
+    Each tensor is measured by itself, so that none can hide in another's larger update. The parts pool the
+    weights, each kind of running statistic and each kind of moment, and so also cover what a tensor's own
+    figure leaves out as rounding. Counts and fitted scales must be equal. NaN gives infinity.
+    Under Adam, whose smallest `eps` is given, the direction of the next step counts as one more tensor.
     """
     if not start.keys() == replayed.keys() == claimed.keys():
         return math.inf
-    errors: defaultdict[str, float] = defaultdict(float)
-    updates: defaultdict[str, float] = defaultdict(float)
     for name, array in replayed.items():
-        if any(
-            (other[name].dtype, other[name].shape) != (array.dtype, array.shape) for other in (start, claimed)
-        ):
+        if any((o[name].dtype, o[name].shape) != (array.dtype, array.shape) for o in (start, claimed)):
             return math.inf
-        if array.dtype.kind != "f" or name.startswith("scaling/"):
-            if not np.array_equal(array, claimed[name]):
-                return math.inf
+        if _is_exact(name, array) and not np.array_equal(array, claimed[name]):
+            return math.inf
+    parts: defaultdict[str, Reals] = defaultdict(lambda: np.zeros(2))
+    ratios = [0.0]
+    with np.errstate(all="ignore"):
+        for part, name, error, update, rounding in _differences(start, replayed, claimed, eps):
+            parts[part] += np.square(error).sum(), np.square(update).sum()
+            own = np.maximum(np.abs(error) - rounding, 0) * ~_is_noise(name, start, replayed)
+            ratios.append(_ratio(np.square(own).sum(), np.square(update).sum()))
+    return max(*ratios, *(_ratio(*sums) for sums in parts.values()), 0.0)
+
+
+def _is_exact(name: str, array: NDArray[Any]) -> bool:
+    return array.dtype.kind != "f" or name.startswith("scaling/")
+
+
+def _differences(
+    start: Tensors, replayed: Tensors, claimed: Tensors, eps: float
+) -> Iterator[tuple[str, str, Reals, Reals, Any]]:
+    """For each tensor: its part, its name in the model, its error, its update, and what rounding explains."""
+    for name, array in replayed.items():
+        if _is_exact(name, array):
             continue
-        wide = array.astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            errors[_part(name)] += float(np.square(claimed[name] - wide).sum())
-            updates[_part(name)] += float(np.square(start[name] - wide).sum())
-    for name in replayed:
-        if name.startswith(FIRST) and SECOND + name.removeprefix(FIRST) in replayed:
-            honest, other = (
-                _direction(state, name.removeprefix(FIRST), eps) for state in (replayed, claimed)
-            )
-            errors["direction"] += float(np.square(other - honest).sum())
-            updates["direction"] += float(np.square(honest).sum())
-    return max((_ratio(errors[part], updates[part]) for part in errors), default=0.0)
+        own = name.split("/", 2 if name.startswith(OPTIMIZER_PREFIX) else 1)[-1]
+        wide, rounding = array.astype(np.float64), np.abs(np.spacing(array))
+        if (variance := replayed.get(re.sub("running_mean$", "running_var", name), array)) is not array:
+            # A mean near zero is as exact as the values that it averages.
+            rounding = rounding + np.spacing(np.sqrt(variance.max()))
+        yield _part(name), own, claimed[name] - wide, wide - start[name], rounding
+        if name.startswith(FIRST) and SECOND + own in replayed:
+            honest = _direction(replayed, own, eps)
+            yield "direction", own, _direction(claimed, own, eps) - honest, honest, 0.0
+
+
+def _is_noise(name: str, start: Tensors, replayed: Tensors) -> NDArray[np.bool_]:
+    """The elements of a bias whose gradient is only rounding, as before a batch norm or in attention's keys.
+
+    Two honest machines disagree about all of such an element's update.
+    """
+    weight = re.sub("bias$", "weight", name)
+    if (
+        weight == name
+        or any(MODEL + n not in replayed for n in (name, weight))
+        or replayed[MODEL + name].ndim != 1
+    ):
+        return np.zeros((), np.bool_)
+
+    def gradient(of: str) -> Any:
+        update = replayed[MODEL + of].astype(np.float64) - start[MODEL + of]
+        return replayed[SECOND + of] if SECOND + of in replayed else np.square(update)
+
+    return np.asarray(gradient(name) < NOISE**2 * gradient(weight).mean(dtype=np.float64))
 
 
 def _direction(state: Tensors, name: str, eps: float) -> NDArray[np.float64]:

@@ -12,6 +12,9 @@ from poul.protocol.errors import Invalid
 
 SigningKey = Ed25519PrivateKey
 
+_FIELD = 2**255 - 19
+_ORDER_8 = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826  # y of such a point
+
 _SIGNATURE_LINE = "\N{EM DASH} [^\\s+]{1,200} [A-Za-z0-9+/=]{8,400}\n"
 NOTE = re.compile(
     "(?P<text>(?P<origin>poul/[0-9a-f]{64})\n(?P<size>[1-9][0-9]{0,17})\n(?P<root>[A-Za-z0-9+/]{43}=)\n)"
@@ -23,12 +26,18 @@ def public_key(key: SigningKey) -> bytes:
     return key.public_key().public_bytes_raw()
 
 
+def is_weak(key: bytes) -> bool:
+    """Anyone can sign for a point of small order, so its signatures bind nobody. RFC 8032 allows them."""
+    y = int.from_bytes(key, "little") % 2**255  # the top bit is the sign of x
+    return y >= _FIELD or y in (0, 1, _FIELD - 1, _ORDER_8, _FIELD - _ORDER_8)
+
+
 def is_signed(key: bytes, message: bytes, signature: bytes) -> bool:
     try:
         Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
     except (InvalidSignature, ValueError):
         return False
-    return True
+    return not is_weak(key)
 
 
 def _base64(data: bytes) -> str:

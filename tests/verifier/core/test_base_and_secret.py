@@ -14,6 +14,7 @@ from poul.protocol.files.tensors import dump_tensors
 from tests.runs import record
 from tests.verifier.forger import Forger, challenge_file, note, only, tensors_of
 from verifier import verify
+from verifier.reporting.html import render_report
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,8 @@ def test_a_base_must_be_accepted_by_its_file_or_its_digest(tuned, published):
         result = verify(tuned, base=base)
         assert result.verdict == "accept"
         assert digest in note(result, "base")
+        assert result.qualifiers == [f"on a pretrained base{' accepted unseen' * (base != published)}"]
+        assert "records alone" not in render_report(result)
     assert verify(tuned, base="0" * 64).verdict == "inconclusive"
 
 

@@ -130,7 +130,7 @@ def test_absent_rows(served):
     gone, remaining = (LAYOUT.join(arrays_of([number])) for number in (7, 8))
     result = verify(served, absent=gone)
     assert result.verdict == "accept"
-    assert "your 1 row" in note(result, "absent")
+    assert "the auditor's 1 row" in note(result, "absent")
     only(verify(served, absent=np.concatenate([gone, remaining])), "reject", "evidence")
     with pytest.raises(InputError, match="records of 32 bytes"):
         verify(served, absent=gone[:, 1:])

@@ -102,7 +102,7 @@ def test_the_nonce(tmp_path, served):
     run.train(nonce="tuesday")
     result = verify(run.path, nonce=" tuesday\n", since=sealed)
     assert result.verdict == "accept"
-    assert "after the head that you hold" in note(result, "nonce")
+    assert "after the head that the auditor holds" in note(result, "nonce")
     assert "Only the head" in note(verify(run.path, nonce="tuesday", log_only=True), "nonce")
     only(verify(run.path, nonce="monday"), "reject", "log")
     only(verify(served, nonce="tuesday"), "reject", "log")

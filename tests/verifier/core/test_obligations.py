@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-import numpy as np
 import pytest
 
+from tests.runs import LAYOUT, arrays_of
 from tests.verifier.forger import challenge_file
 from verifier import verify
 from verifier.core.audit import Audit
@@ -27,7 +27,7 @@ def test_each_kind_of_obligation_is_needed(served, receipt, monkeypatch, duty):
     brought = {
         "key": lambda: {"key": verify(served, log_only=True).run.keys[0]},
         "challenge": lambda: {"challenge": challenge_file(served, sample=1)},
-        "absent rows": lambda: {"absent": np.zeros((1, 32), np.uint8)},
+        "absent rows": lambda: {"absent": LAYOUT.join(arrays_of([7]))},
     }.get(duty, dict)()
     real = Audit.discharge
     monkeypatch.setattr(

@@ -6,7 +6,7 @@ import pytest
 from poul.protocol.errors import PoulError
 from tests.protocol.stranger import certified_statement
 from tests.scene import poul, poul_json
-from verifier.reporting.certificate import open_certificate
+from verifier.reporting.statement import open_certificate
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +80,17 @@ def test_it_survives_another_json_writer(certificate):
 def test_the_documented_signature_is_the_real_one(certificate):
     text = certificate.read_text()
     assert certified_statement(text)["verdict"] == "accept"
+
+
+def test_the_page_names_the_parties_and_binds_the_report(scene, auditor, tmp_path):
+    names = ["--company", "Acme <b>& Co", "--model-name", "Scorer", "--auditor", "Example Audit"]
+    documents = ["--sign", auditor, "--certificate", "said.json", "--html", "report.html"]
+    poul("verify", scene.run, *names, *documents, "--sample", "1")
+    poul("certificate", "said.json", "--report", "report.html", "--html", "said.html")
+    for name in ("report.html", "said.html"):
+        page = (tmp_path / name).read_text("utf-8")
+        for text in ("Acme &lt;b&gt;&amp; Co", "Scorer", "Example Audit", "<h1>Accepted, on a partial check"):
+            assert text in page
+        assert "`" not in page
+    (tmp_path / "report.html").write_text("Accepted")
+    assert "not a report" in poul("certificate", "said.json", "--report", "report.html", code=1).stdout

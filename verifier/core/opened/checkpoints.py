@@ -10,9 +10,9 @@ from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.challenge import Segment
 from poul.protocol.files.evidence import StateDigest
 from poul.protocol.files.tensors import Tensors
-from poul.protocol.hashing import Bytes
 from verifier.core.obligations import Obligation
 from verifier.core.opened.records import Listed, RecordsFile, open_records
+from verifier.core.opened.sought import Sought
 from verifier.core.opened.stages import Claim, Setting
 from verifier.result import Finding
 
@@ -25,7 +25,7 @@ class ShardTask:
     claims: list[Claim]
     names: frozenset[str]  # of the files in the shard's directory
     partial: bool  # an answer to a challenge holds only what was asked for
-    absent: Bytes | None
+    sought: Sought | None
     measures_updates: bool
 
 
@@ -75,10 +75,8 @@ class _ShardCheck:
         if not required and listed.name not in self.task.names:
             return
         self.found.known_names.add(listed.name)
-        file = open_records(self.task.setting, listed, first_member, self.task.absent)
+        file = open_records(self.task.setting, listed, first_member, self.task.sought)
         self.found.files.append(file)
-        if file.unwanted:
-            raise Invalid(f"{file.name} holds {file.unwanted:,} of the rows that should be absent")
         if file.unerased:
             raise Missing(
                 f"erasure unfinished: {file.name} still holds {file.unerased:,} of the forgotten records"
@@ -126,7 +124,12 @@ class _ShardCheck:
     def _read(self, claim: Claim, steps_done: int) -> Tensors:
         name = claim.checkpoint_name(steps_done)
         self.found.known_names.add(name)
-        return self.task.setting.checkpoint(name)
+        state = self.task.setting.checkpoint(name)
+        try:
+            self.task.setting.recipe.check_state(state)
+        except Invalid as error:
+            raise Invalid(f"no training gives {name}: {error}") from error
+        return state
 
     def _check_end(self, claim: Claim, segment: Segment, steps: range) -> None:
         state = self._read(claim, steps.stop)

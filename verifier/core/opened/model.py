@@ -5,6 +5,7 @@ from pathlib import Path
 
 from poul.engine.model import decode_model
 from poul.protocol.commitments import schema_commitment
+from poul.protocol.errors import Invalid
 from poul.protocol.files.evidence import MODEL
 from poul.protocol.files.model import Manifest, model_commitment
 from poul.protocol.log.entries import Seal
@@ -15,6 +16,7 @@ from verifier.sources.bundle import Directory, check_header
 @dataclass(frozen=True)
 class Released:
     manifest: Manifest
+    manifest_bytes: bytes
     weights: dict[int, bytes]
     commitment: bytes
 
@@ -30,5 +32,10 @@ def read_released(setting: Setting, path: Path | None) -> Released:
     data = bundle.read(name, most)
     model = decode_model(data, bundle.limits)
     check_header(data, name)
-    weights = model.weights()
-    return Released(model.manifest, weights, model_commitment(model.manifest_bytes, weights))
+    for shard, tensors in model.shards.items():
+        try:
+            model.recipe.check_weights(tensors)
+        except Invalid as error:
+            raise Invalid(f"shard {shard} of the model does not fit its program: {error}") from error
+    weights, stored = model.weights(), model.manifest_bytes
+    return Released(model.manifest, stored, weights, model_commitment(stored, weights))

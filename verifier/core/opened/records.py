@@ -7,17 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.protocol.commitments import record_commitments
-from poul.protocol.digests import as_strings
 from poul.protocol.errors import Invalid
 from poul.protocol.files.evidence import Slice, records_name
 from poul.protocol.hashing import SALT_BYTES, Bytes, tagged
-from poul.protocol.layout import Layout
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.samplers import Positions
+from verifier.core.opened.sought import Match, Sought
 from verifier.core.opened.stages import FIXED_BYTES, Setting, changed
 
 Mask = NDArray[np.bool_]
-BLOCK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class RecordsFile:
     members: int  # how many it should hold
     opened: int  # how many of those it holds
     unerased: int
-    unwanted: int  # rows that the auditor wants absent
+    matches: list[Match]  # its records that the auditor is looking for
 
 
 def listed_slices(book: Rulebook, shard: int) -> list[Listed]:
@@ -63,7 +61,7 @@ def listed_slices(book: Rulebook, shard: int) -> list[Listed]:
     return slices
 
 
-def open_records(setting: Setting, listed: Listed, first_member: int, absent: Bytes | None) -> RecordsFile:
+def open_records(setting: Setting, listed: Listed, first_member: int, sought: Sought | None) -> RecordsFile:
     layout, name = setting.recipe.layout, listed.name
     most = FIXED_BYTES + len(listed.positions) * (4 + SALT_BYTES + layout.record_bytes)
     data = setting.bundle.read(name, most)
@@ -85,28 +83,8 @@ def open_records(setting: Setting, listed: Listed, first_member: int, absent: By
         members=int(listed.members.sum()),
         opened=int(listed.members[found].sum()),
         unerased=int(listed.erased[found].sum()),
-        unwanted=0 if absent is None else _count_equal(layout, held.rows, absent),
+        matches=list(sought.matches(layout, held)) if sought else [],
     )
-
-
-def sorted_rows(layout: Layout, rows: Bytes) -> Bytes:
-    """As `open_records` takes the rows that must be absent."""
-    return np.unique(as_strings(_normal(layout, rows))).view(np.uint8).reshape(-1, layout.record_bytes)
-
-
-def _normal(layout: Layout, rows: Bytes) -> Bytes:
-    """A record cannot hide behind another spelling of zero, of a missing value or of `true`."""
-    arrays = layout.split(rows)
-    with np.errstate(invalid="ignore"):
-        return layout.join({n: a.view(np.uint8) != 0 if a.dtype == bool else a for n, a in arrays.items()})
-
-
-def _count_equal(layout: Layout, rows: Bytes, absent: Bytes) -> int:
-    wanted, block, count = as_strings(absent), max(1, BLOCK_BYTES // layout.record_bytes), 0
-    for start in range(0, len(rows), block):
-        values = as_strings(_normal(layout, rows[start : start + block]))
-        count += int((wanted[np.minimum(np.searchsorted(wanted, values), len(wanted) - 1)] == values).sum())
-    return count
 
 
 def member_rows(setting: Setting, members: Positions, files: Sequence[RecordsFile]) -> tuple[Bytes, Mask]:

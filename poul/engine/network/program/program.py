@@ -6,9 +6,10 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from poul.engine.network.program.constants import count_constants
 from poul.engine.network.program.graph import Graph, Scalar, Typing, infer
 from poul.engine.network.program.mixing import refuse_mixing
-from poul.engine.network.program.operators import MAX_RANK, OPERATORS, RUNNING
+from poul.engine.network.program.operators import MAX_RANK, RUNNING
 from poul.engine.network.program.rules import ELEMENT_FLOPS
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
@@ -71,15 +72,7 @@ class Program(Message, frozen=True):
 
     @property
     def constant_count(self) -> int:
-        """The numbers that the trainer wrote into the program, other than sizes, 0 and 1."""
-        literals = sum(tensor.type.size for tensor in self.tensors if tensor.init.rule == "literal")
-        values = [tensor.init.value for tensor in self.tensors if tensor.init.rule == "fill"]
-        known = [node for graph in self.graphs for node in graph.nodes if node.op in OPERATORS]
-        values += [
-            value for node in known if node.operator.constant for value in node.reals[: node.operator.reals]
-        ]
-        values += [value for field in self.layout.fields for value in (*field.mean, *field.scale)]
-        return literals + sum(value not in (0, 1) for value in values)
+        return count_constants(self)
 
     @property
     def base_digests(self) -> frozenset[bytes]:

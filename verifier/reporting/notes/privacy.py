@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from poul.protocol.accounting import INSTALL
+from poul.protocol.accounting import delta_warning
 from verifier.result import Note, Result
 
 
@@ -11,14 +11,18 @@ def privacy_notes(result: Result) -> Iterator[Note]:
     if spent is None or run is None:
         return
     if spent.epsilon is None:
-        text = f"The plan is private, but epsilon was not recomputed; {INSTALL}."
+        text = (
+            "The plan is private, but epsilon was not recomputed: the extra poul[privacy] is not installed."
+        )
     else:
         text = f"Recomputed from the log, {spent.describe()}."
-    if result.verdict != "accept" or result.replayed_steps < result.live_steps:
+    if result.verdict != "accept" or not result.complete:
         text += " Not every step was shown to clip and add noise, and one that did not would void it."
     if run.releases > 1:
         text += " Stages that a later release replaced cannot be replayed, so they are taken on trust."
     yield Note("privacy", text)
+    if warning := delta_warning(spent.delta, run.sealed_records + run.added_records):
+        yield Note("privacy", f"Warning: {warning}.")
     if run.seeded:
         yield Note("privacy", "There is no privacy from anyone who guesses --seed, which gives the noise.")
     yield Note(

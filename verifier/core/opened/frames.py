@@ -1,0 +1,101 @@
+"""A log's frames: what they show even where an entry cannot be read, and what else they hold."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from poul.protocol import wire
+from poul.protocol.errors import Invalid, PoulError
+from poul.protocol.limits import Limits
+from poul.protocol.log.entries import Rotation
+from poul.protocol.log.frames import ENTRY, FRAME, HEAD, LONGEST_HEAD, MAGIC, Log, origin_of, read_log
+from poul.protocol.log.merkle import Tree, is_consistent, leaf_hash
+from poul.protocol.log.signing import Head
+
+LONGEST_ROTATION = 1024
+
+
+def open_log(data: bytes, limits: Limits) -> Log:
+    log = read_log(data, limits)
+    return replace(log, head=own_lines(log.head))
+
+
+def own_lines(head: Head) -> Head:
+    """Nothing checks a signature line under another name, so it is the trainer's free text."""
+    text, _, lines = head.note.partition("\n\n")
+    own = "".join(f"{line}\n" for line in lines.split("\n") if line.split(" ")[1:2] == [head.origin])
+    return replace(head, note=f"{text}\n\n{own}")
+
+
+def frames(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and the payload of each whole frame."""
+    view, offset = memoryview(data), len(MAGIC)
+    while offset + FRAME.size <= len(data):
+        kind, size = FRAME.unpack_from(data, offset)
+        begin, offset = offset + FRAME.size, offset + FRAME.size + size
+        if kind not in (ENTRY, HEAD) or offset > len(data):
+            return
+        yield kind, view[begin:offset]
+
+
+@dataclass
+class Outline:
+    """The entries' hashes and the keys. A trainer cannot hide these behind an entry that nobody can read."""
+
+    origin: str
+    tree: Tree
+    keys: list[bytes]
+    whole: bool  # the file ends on the head of `tree`
+
+    @classmethod
+    def of(cls, log: Log) -> "Outline":
+        return cls(log.origin, log.tree, log.keys, not log.torn_bytes)
+
+    @classmethod
+    def skim(cls, data: bytes, limits: Limits) -> "Outline":
+        """Stops at the first head that does not fit its entries. Heads' signatures are not checked."""
+        outline, waiting, length = cls("", Tree(), [], False), list[memoryview](), len(MAGIC)
+        for kind, payload in frames(data):
+            length += FRAME.size + len(payload)
+            if kind == ENTRY and outline.tree.size + len(waiting) < limits.entries:
+                waiting.append(payload)
+            elif kind == HEAD and waiting and outline._follow(waiting, payload, limits):
+                waiting, outline.whole = [], length == len(data)
+            else:
+                break
+        return outline
+
+    def extends(self, head: Head) -> bool:
+        size = self.tree.size
+        if head.origin != self.origin or head.size > size:
+            return False
+        proof = self.tree.consistency_proof(head.size)
+        return is_consistent(head.size, head.root, size, self.tree.root(), proof)
+
+    def _follow(self, payloads: list[memoryview], note: memoryview, limits: Limits) -> bool:
+        leaves, trial = list(map(leaf_hash, payloads)), Tree(self.tree.size, self.tree.frontier())
+        for leaf in leaves:
+            trial.append(leaf)
+        try:
+            if Head.parse(str(note[:LONGEST_HEAD], "utf-8", "replace")).root != trial.root():
+                return False
+        except Invalid:
+            return False
+        self.origin = self.origin or origin_of(payloads[0])
+        for leaf, payload in zip(leaves, payloads, strict=True):
+            if not self.tree.size or len(payload) <= LONGEST_ROTATION:
+                with suppress(PoulError):
+                    self._take_key(wire.unpack(payload, "an entry", limits))
+            self.tree.append(leaf)
+        return True
+
+    def _take_key(self, fields: Any) -> None:
+        if not isinstance(fields, dict) or not isinstance(fields.get("key"), bytes):
+            return
+        if not self.tree.size:
+            self.keys.append(fields["key"])
+        elif self.keys and fields.get("kind") == "rotation":
+            known = {name: fields.get(name) for name in ("key", "index", "old_signature", "new_signature")}
+            wire.convert(known, Rotation, "a change of key").check(self.origin, self.keys[-1])
+            self.keys.append(fields["key"])

@@ -1,0 +1,64 @@
+"""Looks for people among the records: for the auditor's rows, and for rows that open a receipt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol.commitments import record_commitments
+from poul.protocol.digests import DigestIndex, as_strings
+from poul.protocol.files.evidence import Slice
+from poul.protocol.hashing import SALT_BYTES, Bytes, tagged_rows
+from poul.protocol.layout import Layout
+
+BLOCK_BYTES = 1 << 22
+
+Salted = tuple[bytes, bytes]  # a record's salt, and its commitment
+
+
+class Match(NamedTuple):
+    position: int
+    row: int | None  # the first of the auditor's rows that the record equals
+    opens: bool  # under a receipt's salt, its row gives the commitment of a removed record
+
+
+@dataclass(frozen=True)
+class Sought:
+    rows: Bytes | None  # in their `normal` spelling
+    records: list[Salted]
+
+    def matches(self, layout: Layout, held: Slice) -> Iterator[Match]:
+        index = DigestIndex(None if self.rows is None else row_digests(self.rows))
+        block = max(1, BLOCK_BYTES // layout.record_bytes)
+        for start in range(0, len(held.rows), block):
+            stored = held.rows[start : start + block]
+            rows = normal(layout, stored)
+            equal = index.find(row_digests(rows)) if index.count else np.full(len(rows), -1)
+            opens = opening(rows, self.records)
+            odd = (rows != stored).any(axis=1)
+            opens[odd] |= opening(stored[odd], self.records)
+            for number in np.flatnonzero(opens | (equal >= 0)).tolist():
+                row = None if equal[number] < 0 else int(equal[number])
+                yield Match(int(held.positions[start + number]), row, bool(opens[number]))
+
+
+def normal(layout: Layout, rows: Bytes) -> Bytes:
+    """A record cannot hide behind another spelling of zero, of a missing value or of `true`."""
+    arrays = layout.split(rows)
+    with np.errstate(invalid="ignore"):
+        return layout.join({n: a.view(np.uint8) != 0 if a.dtype == bool else a for n, a in arrays.items()})
+
+
+def row_digests(rows: Bytes) -> Bytes:
+    return tagged_rows("equal-rows", rows)
+
+
+def opening(rows: Bytes, records: list[Salted]) -> NDArray[np.bool_]:
+    """For each row, whether it is the content of one of these records."""
+    opens = np.zeros(len(rows), np.bool_)
+    for salt, commitment in records if len(rows) else ():
+        salts = np.broadcast_to(np.frombuffer(salt, np.uint8), (len(rows), SALT_BYTES))
+        opens |= as_strings(record_commitments(salts, rows)) == np.array(commitment)
+    return opens

@@ -1,0 +1,95 @@
+"""How alike the remaining records are, to each other and to the auditor's rows. No verdict depends on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.protocol.digests import as_strings
+from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Layout
+from poul.protocol.rulebook import Rulebook
+from poul.protocol.samplers import Positions
+from verifier.core.audit import Audit
+from verifier.core.opened.records import member_rows
+from verifier.core.opened.sought import normal, row_digests
+from verifier.result import Neighbour, Twins
+
+NEAREST = 3
+MOST_ROWS = 20  # of the auditor's; each costs one pass over the records
+BLOCK_BYTES = 1 << 20
+
+Reals = NDArray[np.float64]
+
+
+def count_twins(audit: Audit, book: Rulebook) -> Twins:
+    digests = [as_strings(row_digests(rows)[:, :12]) for _, rows in _blocks(audit, book)]
+    _, counts = np.unique(np.concatenate([np.zeros(0, "S12"), *digests]), return_counts=True)
+    listed = book.membership.added_at[audit.evidence.twins].tolist()
+    return Twins(listed, int(counts[counts > 1].sum()), int(counts.sum()))
+
+
+def nearest(audit: Audit, book: Rulebook, rows: Bytes) -> list[Neighbour]:
+    layout = audit.setting.recipe.layout
+    (numbers, labels), scales = _values(layout, rows[:MOST_ROWS]), _scales(audit, book)
+    best: list[list[tuple[float, int, int]]] = [[] for _ in numbers]
+    squares, count = np.zeros(len(numbers)), 0
+    for positions, block in _blocks(audit, book):
+        others, count = _values(layout, block), count + len(block)
+        for row, own in enumerate(zip(numbers, labels, strict=True)):
+            distances, differing = _apart(own, others, scales)
+            squares[row] += np.square(distances).sum()
+            near = np.argsort(distances)[:NEAREST]
+            found = zip(*(values[near].tolist() for values in (distances, differing, positions)), strict=True)
+            best[row] = sorted([*best[row], *found])[:NEAREST]
+    values, added_at = numbers.shape[1] + labels.shape[1], book.membership.added_at
+    return [
+        Neighbour(
+            row + 1, distance, float(np.sqrt(squares[row] / count)), differing, values, int(added_at[at])
+        )
+        for row, found in enumerate(best)
+        for distance, differing, at in found
+    ]
+
+
+def _blocks(audit: Audit, book: Rulebook) -> Iterator[tuple[Positions, Bytes]]:
+    """The records of the latest release that the evidence holds."""
+    layout = audit.setting.recipe.layout
+    size = max(1, BLOCK_BYTES // layout.record_bytes)
+    for shard in book.live.keys() & audit.evidence.shards.keys():
+        members = book.live[shard][-1].schedule.members
+        rows, present = member_rows(audit.setting, members, audit.evidence.shards[shard].files)
+        held = np.flatnonzero(present)
+        for start in range(0, len(held), size):
+            yield members[held[start : start + size]], normal(layout, rows[held[start : start + size]])
+
+
+def _values(layout: Layout, rows: Bytes) -> tuple[Reals, NDArray[np.int64]]:
+    """Each record's quantities, and its values that are only equal or not: classes, categories and tokens."""
+    numbers, labels = [np.zeros((len(rows), 0))], [np.zeros((len(rows), 0), np.int64)]
+    for field, array in zip(layout.fields, layout.split(rows).values(), strict=True):
+        if field.dtype == "float32" or field.encoding in ("columns", "channels", "counts"):
+            flat = array.reshape(len(rows), -1).astype(np.float64)
+            numbers.append(np.where(np.isinf(flat), np.nan, flat))
+        else:
+            labels.append(array.reshape(len(rows), -1))
+    return np.hstack(numbers), np.hstack(labels)
+
+
+def _scales(audit: Audit, book: Rulebook) -> Reals:
+    moments: Any = np.zeros((3, 1))
+    for _, block in _blocks(audit, book):
+        numbers, _ = _values(audit.setting.recipe.layout, block)
+        moments = moments + np.nansum([~np.isnan(numbers), numbers, np.square(numbers)], axis=1)
+    _, mean, square = moments / np.maximum(moments[0], 1)
+    deviations = np.sqrt(np.maximum(square - np.square(mean), 0))
+    return np.where(deviations > 0, deviations, 1.0)
+
+
+def _apart(own: tuple[Any, Any], others: tuple[Any, Any], scales: Reals) -> tuple[Reals, NDArray[np.int64]]:
+    """Another label, or a value that only one of the two has, counts as one deviation."""
+    gaps = (others[0] - own[0]) / scales
+    gaps = np.where(np.isnan(gaps), np.isnan(others[0]) != np.isnan(own[0]), gaps)
+    labels = (others[1] != own[1]).sum(axis=1)
+    return np.sqrt(np.square(gaps).sum(axis=1) + labels), np.count_nonzero(gaps, axis=1) + labels

@@ -1,0 +1,117 @@
+"""What happened in the run, and when."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from poul.support.wording import SHOWN, counted
+from verifier.core.audit import Audit
+from verifier.reporting.brief import Brief
+from verifier.reporting.dates import oddities
+from verifier.result import Addition, Changes, Note, Result, RunFacts, Timeliness
+
+DEADLINES: dict[Timeliness, str] = {
+    "met": "met, as an audit confirmed",
+    "unconfirmed": "met by the log's account, which no audit confirmed (that is not a missed deadline)",
+    "missed": "missed, by the log's own account",
+    "overdue": "past it and still pending",
+    "open": "pending, with time left",
+}
+
+
+def history_notes(audit: Audit, result: Result, brief: Brief) -> Iterator[Note]:
+    run, book = result.run, audit.book
+    if run is None or book is None:
+        return
+    if result.changes:
+        said = brief.earlier.statement if brief.earlier else None
+        since = f"the audit of {said.date}" if said else "the auditor's head"
+        yield Note("changes", f"Since {since}: {changes_text(result.changes)}.")
+    yield from _requests(result, run)
+    if odd := list(oddities(book, run.requests, result.date)):
+        yield Note("dates", f"Some of the log's dates cannot be true: {_some(odd)}.")
+    yield from _additions(result, run)
+    if run.supersedes:
+        yield Note(
+            "supersedes",
+            f"This log says that it replaces the log {run.supersedes}. That link proves nothing: a person "
+            "who was removed there is checked here only if the auditor brings their receipt.",
+        )
+    if run.declared_placement:
+        yield Note(
+            "placement", "The company declared which records train together, in place of a random draw."
+        )
+
+
+def changes_text(changes: Changes) -> str:
+    parts = [
+        (
+            changes.requests,
+            f"request{'s' * (changes.requests > 1)} for {counted(changes.removed_records, 'record')}",
+        ),
+        (
+            changes.additions,
+            f"addition{'s' * (changes.additions > 1)} of {counted(changes.added_records, 'record')}",
+        ),
+        (
+            changes.releases,
+            f"release{'s' * (changes.releases > 1)}{' of the same model' * changes.same_model}",
+        ),
+        (changes.key_changes, f"change{'s' * (changes.key_changes > 1)} of key"),
+    ]
+    return (
+        ", ".join(f"{count:,} {what}" for count, what in parts if count) or "no request, addition or release"
+    )
+
+
+def _requests(result: Result, run: RunFacts) -> Iterator[Note]:
+    if honoured := [request for request in run.requests if request.released]:
+        records, longest = sum(r.records for r in honoured), max(r.days or 0 for r in honoured)
+        yield Note(
+            "requests",
+            f"By the log's own account, {counted(len(honoured), 'request')} for {counted(records, 'record')} "
+            f"got a new model, after {counted(longest, 'day')} at the longest.",
+        )
+    if earlier := [r for r in honoured if r.confirmed and r.confirmed != r.released]:
+        yield Note(
+            "releases",
+            f"For {counted(len(earlier), 'request')}, the log claims an earlier release than any audit "
+            "confirmed. The evidence of earlier releases is erased, so they can no longer be checked.",
+        )
+    if pending := [request.received for request in run.requests if not request.released]:
+        yield Note(
+            "pending",
+            f"Still pending: {counted(len(pending), 'request')}, the oldest received on {min(pending)}. "
+            "This verdict does not cover them, and the model still holds what it learnt from their records.",
+        )
+    if result.deadline is not None and run.requests:
+        counts = Counter(request.deadline for request in run.requests)
+        told = "; ".join(f"{counts[kind]:,} {words}" for kind, words in DEADLINES.items() if counts[kind])
+        yield Note("deadline", f"Requests against a deadline of {counted(result.deadline, 'day')}: {told}.")
+
+
+def _additions(result: Result, run: RunFacts) -> Iterator[Note]:
+    if not run.added_records:
+        return
+    text = (
+        f"Added after the seal: {counted(run.added_records, 'record')}, "
+        f"{run.added_after_request:,} of them after a request."
+    )
+    if recent := [_addition(addition) for addition in reversed(recent_additions(result))]:
+        text += f" {'Since the earlier head, latest' if result.changes else 'Latest'} first: {_some(recent)}."
+        text += " Near copies of a person, added before or after their request, would keep them in the model."
+    yield Note("added", text)
+
+
+def recent_additions(result: Result) -> list[Addition]:
+    """Every addition since the auditor's head. A receipt's head would hide those just before its request."""
+    first = result.changes.entries if result.changes else 0
+    return [addition for addition in result.run.additions if addition.index >= first] if result.run else []
+
+
+def _addition(addition: Addition) -> str:
+    before = f", before the request in entry {addition.next_request}" if addition.next_request else ""
+    return f"{counted(addition.records, 'record')} in entry {addition.index}{before}"
+
+
+def _some(parts: Sequence[str]) -> str:
+    return "; ".join(parts[:SHOWN]) + f"; and {len(parts) - SHOWN:,} more" * (len(parts) > SHOWN)

@@ -1,0 +1,144 @@
+"""Who was looked for among the records, and where else someone's data could lie."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from poul.support.wording import counted, listing
+from verifier.core.audit import Audit
+from verifier.core.opened.base import base_digest
+from verifier.reporting.likeness import MOST_ROWS
+from verifier.result import Neighbour, Note, Result, RunFacts
+
+ORDINARY_CONSTANTS = 32  # dropout rates, scales and the like
+
+
+def record_notes(audit: Audit, result: Result) -> Iterator[Note]:
+    if result.run:
+        yield from _receipts(audit, result, result.run)
+    yield from _twins(result)
+    yield from _absent(audit, result)
+    yield from _base(audit, result)
+    yield from _choices(audit, result)
+    yield from _spare(audit)
+
+
+def _receipts(audit: Audit, result: Result, run: RunFacts) -> Iterator[Note]:
+    requests, receipts = {request.index: request for request in run.requests}, audit.options.receipts
+    for receipt in receipts:
+        request = requests.get(receipt.index)
+        if receipt.head.origin != run.origin:
+            yield Note("receipt", f"The receipt of entry {receipt.index} belongs to an earlier log.")
+        elif request and request.released:
+            joined = f" {request.added:,} of its records had joined after the seal." * bool(request.added)
+            yield Note(
+                "receipt",
+                f"The receipt's request, received on {request.received}, is in entry {request.index}, and "
+                f"the log claims a release on {request.released}.{joined}",
+            )
+    if receipts and result.checks["evidence"] == "passed" and not result.twins:
+        opened = audit.evidence.opened_records
+        among = (
+            "the remaining records" if opened >= run.records else f"the {opened:,} records that were opened"
+        )
+        yield Note("copies", f"None of {among} is an exact copy of one that the receipts name.")
+    elif not receipts and audit.evidence.absent is None and run.requests and result.verdict == "accept":
+        yield Note(
+            "copies",
+            "The auditor had no person's receipt or rows, so this does not show whose records were removed, "
+            "or that no copy of them remains under another id.",
+        )
+
+
+def _twins(result: Result) -> Iterator[Note]:
+    if twins := result.twins:
+        yield Note(
+            "repeats",
+            f"For comparison, {twins.repeated:,} of the {counted(twins.records, 'remaining record')} "
+            f"({twins.repeated / max(twins.records, 1):.1%}) equal another remaining one in every value.",
+        )
+    if count := result.accepted.get("twins"):
+        yield Note(
+            "twins",
+            f"The model still learns from {counted(count, 'record')} with the same values as a forgotten "
+            "one. The auditor accepted that as other people's data; the evidence cannot show it.",
+        )
+
+
+def _absent(audit: Audit, result: Result) -> Iterator[Note]:
+    if (rows := audit.evidence.absent) is None:
+        return
+    if result.checks["evidence"] == "passed" and not result.twins:
+        named = "The receipts name them." if audit.options.receipts else "A mistyped row would pass too."
+        yield Note(
+            "absent",
+            f"No remaining record equals the auditor's {counted(len(rows), 'row')}. {named} "
+            "A copy with one value changed is not excluded.",
+        )
+    for row, group in groupby(result.nearest, lambda neighbour: neighbour.row):
+        near = list(group)
+        yield Note(
+            "nearest",
+            f"The remaining records nearest to row {row} lie at a distance of "
+            f"{'; '.join(map(_neighbour, near))}. A typical record lies at {near[0].typical:.3g}.",
+        )
+    if result.nearest and len(rows) > MOST_ROWS:
+        yield Note("nearest", f"The nearest records were sought for the first {MOST_ROWS} rows only.")
+
+
+def _neighbour(near: Neighbour) -> str:
+    when = "there from the start" if near.listed == 1 else f"added in entry {near.listed}"
+    return f"{near.distance:.3g} (differs in {near.differing:,} of {counted(near.values, 'value')}, {when})"
+
+
+def _base(audit: Audit, result: Result) -> Iterator[Note]:
+    if audit.recipe and result.base:
+        how = {
+            "published": "They equal the published weights that the auditor gave.",
+            "unseen": "The auditor accepted them unseen, without comparing them with any published file.",
+            "unaccepted": "The auditor has not accepted them.",
+        }[result.base]
+        yield Note(
+            "base",
+            f"The model builds on pretrained weights (digest {base_digest(audit.recipe)}). {how} "
+            "Nothing here shows whose data they were trained on.",
+        )
+
+
+def _choices(audit: Audit, result: Result) -> Iterator[Note]:
+    choices, recipe = result.choices, audit.recipe
+    count = choices.constants if choices else recipe.constant_count if recipe else 0
+    if count > ORDINARY_CONSTANTS or (recipe and recipe.kept_values):
+        yield Note(
+            "constants",
+            f"The company wrote {counted(count, 'number')} into the model's design before training. "
+            "No audit can show where they came from, and no request removes them.",
+        )
+    if choices and choices.markers:
+        shown = listing([marker[:40] for marker in choices.markers])
+        yield Note("markers", f"The model file holds the company's texts for a missing value: {shown}.")
+    for name, what in {"constants": "numbers", "text": "bytes of text"}.items():
+        if name in result.accepted:
+            yield Note(
+                "accepted",
+                f"The auditor accepted {result.accepted[name]:,} {what} that the company chose freely. "
+                "That is room enough for people's data.",
+            )
+
+
+def _spare(audit: Audit) -> Iterator[Note]:
+    """Bytes that are bounded, and that nothing checks."""
+    evidence = audit.evidence
+    if evidence.unchecked_files:
+        files = counted(evidence.unchecked_files, "file")
+        yield Note("unchecked", f"Not checked: {files} of training that is still in progress.")
+    spare = {
+        "in a file manager's own files": sum(evidence.litter.values()),
+        "that another program than poul packed into the ZIP": evidence.packing_bytes,
+        "of other people's signatures in the log": audit.witness_bytes,
+    }
+    if parts := [f"{counted(size, 'byte')} {where}" for where, size in spare.items() if size]:
+        yield Note("spare", f"Nothing vouches for {'; '.join(parts)}.")
+    if audit.options.model and audit.model:
+        yield Note(
+            "model", "The auditor's own copy of the model was checked, and not the one beside the log."
+        )
