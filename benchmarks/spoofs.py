@@ -1,6 +1,6 @@
 """The verifier against every attack, and against honest runs. It exits with 1 on any surprise.
 
-python benchmarks/spoofs.py [PART...] [--update docs/spoofs.md]
+python -m benchmarks.spoofs [PART...] [--update docs/studies/spoofs.md]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -17,13 +18,16 @@ import numpy as np
 from torch import nn
 
 from poul import Run
-from poul.data import digits, from_arrays
+from poul.data import digits
 from poul.engine.network.machine import use_one_thread
 from poul.lab.spoofs.catalogue import ATTACKS
 from poul.lab.spoofs.judging import audit, first_failure, largest_updates, steps_in, surprises
 from poul.lab.spoofs.spoofing import spoof
+from poul.protocol.log.signing import public_key
+from tests.verifier.histories import AUDITOR, COMMANDS, random_life
 from verifier import verify
 from verifier.core.selection import chance
+from verifier.reporting.statement import certify
 
 PLAN = {"shards": 5, "slices": 5, "epochs": 30, "batch_size": 32, "segment": 10, "seed": 1}
 PLANS = {None: {}, "native": {"arithmetic": "native"}, "privacy": {"dp_noise": 1.0, "epochs": 5}}
@@ -145,93 +149,50 @@ def native(scratch, _):
 
 
 def honest(scratch, options):
-    events, accepted, verifications, emptied = Counter(), 0, 0, 0
+    events, clean = Counter(), 0
     for number in range(options.runs):
-        results = list(_honest_life(scratch / str(number), random.Random(number), events))
-        wrong = [result for result in results if (result.verdict, result.assurance) != ("accept", "exact")]
-        failures.extend(f"honest run {number}: {result.verdict}: {result.findings}" for result in wrong)
-        accepted, verifications = accepted + (not wrong), verifications + len(results)
-        emptied += any(result.run and not result.run.records for result in results)
+        life = random_life(scratch / str(number), random.Random(number))
+        failures.extend(f"honest run {number}: {fault}" for fault in life.faults)
+        events, clean = events + life.events, clean + (not life.faults)
         shutil.rmtree(scratch / str(number))
-    happened = ", ".join(f"{count} × `{name}`" for name, count in sorted(events.items()))  # noqa: RUF001
+    happened = ", ".join(f"{events[name]} × `{name}`" for name in COMMANDS)  # noqa: RUF001
+    counted = ["audits", "twins", "taken over", "pending", "receipts"]
     return table(
-        ["Runs", "Accepted every time", "Verifications", "Runs emptied", "Commands after recording"],
-        [options.runs, accepted, verifications, emptied, happened],
+        [
+            "Runs",
+            "Never accused",
+            "Audits",
+            "with twins",
+            "with a replay taken over",
+            "inconclusive",
+            "Receipts checked",
+            "Commands",
+        ],
+        [options.runs, clean, *(f"{events[name]:,}" for name in counted), happened],
     )
 
 
-def _honest_life(directory, draw, events):
-    """A run under a random plan, verified after recording and after each of a few random commands."""
-    unused = draw.sample(range(TRAIN.count), 200)
-    held, owners = {}, draw.choice([4, 30, 1000])
-
-    def records(count):
-        numbers = [unused.pop() for _ in range(count)]
-        names, owned = (
-            [IDS[n] for n in numbers],
-            [f"o{draw.randrange(owners)}-{len(unused)}" for _ in numbers],
+def since(scratch, _):
+    """Processor time, with torch loaded already. The record lies in a first slice, which costs the most."""
+    run = Run.create(scratch / "run", data=TRAIN, **PLAN | {"shards": 20, "epochs": 200, "segment": 100})
+    run.train()
+    pinned = {"since": scratch / "certificate.json", "auditor_key": public_key(AUDITOR)}
+    pinned["since"].write_bytes(certify(verify(run.path), AUDITOR))
+    matched = run.forget(ids=IDS[:100], dry_run=True).matched
+    run.forget(ids=next(m.ids[0] for m in matched if m.slices == [0]), receipts=scratch / "receipts")
+    rows, seconds = [["Audit", "Steps replayed", "Processor time", "Share"]], []
+    for name, options in {"full": {}, "`--since` a certificate": pinned}.items():
+        started = time.process_time()
+        result = verify(run.path, **options)
+        seconds.append(time.process_time() - started)
+        failures.extend([f"{name}: {result.verdict}"] * (result.verdict != "accept"))
+        rows.append(
+            [name, f"{result.replayed_steps:,}", f"{seconds[-1]:.2f} s", f"{seconds[-1] / seconds[0]:.1%}"]
         )
-        held.update(zip(names, owned, strict=True))
-        return from_arrays(TRAIN.layout.split(TRAIN.rows()[numbers]), TRAIN.schema, names, owned)
-
-    def forget(ids=(), owners=(), **options):
-        for name in [name for name, owner in held.items() if name in ids or owner in owners]:
-            del held[name]
-        receipts.extend(
-            run.forget(ids=ids, owners=owners, receipts=directory / "receipts", **options).receipts
-        )
-
-    nonce, receipts = draw.choice([None, None, "a nonce"]), []
-    data = records(draw.choice([6, 40, 150]))
-    run = Run.create(directory / "run", data=data, await_nonce=bool(nonce), **_random_plan(draw))
-    head = directory / "head.txt"
-    head.write_bytes(run.train(nonce=nonce).head.encode())
-    yield verify(run.path, nonce=nonce)
-    commands = {
-        "forget --id": lambda: forget(draw.sample(sorted(held), min(len(held), draw.choice([1, 1, 5, 40])))),
-        "forget --owner": lambda: forget(owners=draw.sample(sorted(held.values()), min(len(held), 1))),
-        "forget --defer": lambda: forget(sorted(held)[:1], defer=True),
-        "add": lambda: run.add(records(draw.choice([1, 10]))),
-        "rotate": lambda: run.rotate(),
-    }
-    for name in draw.choices(list(commands), [4, 2, 2, 2, 1], k=draw.randint(1, 5)):
-        commands[name]()
-        events[name] += 1
-        yield verify(run.path, since=head, receipts=[] if run.status().pending else receipts)
+    return table(*rows)
 
 
-def _random_plan(draw):
-    choices = {
-        "shards": [1, 2, 3, 6],
-        "slices": [1, 2, 3, 5],
-        "epochs": [1, 2, 4],
-        "batch_size": [4, 8, 32],
-        "micro_batches": [1, 1, 2],
-        "segment": [1, 3, 100],
-        "optimizer": ["sgd", "adam", "adamw"],
-        "schedule": ["constant", "linear", "cosine"],
-        "warmup": [0.0, 0.2],
-        "clip": [0.0, 0.5],
-        "lr": [1e-3, 1e-2, 1e-1, 1e-3, 1e-2, 1e20],  # the last makes steps overflow
-        "arithmetic": ["portable", "portable", "native"],
-        "aggregation": ["soft", "majority"],
-        "keep": ["segments", "stages"],
-    }
-    plan = {name: draw.choice(values) for name, values in choices.items()}
-    if draw.random() < 0.1:
-        return plan | {"dp_noise": 1.0, "micro_batches": 1, "clip": 0.0, "arithmetic": "portable"}
-    normed = (
-        nn.Flatten(),
-        nn.Linear(64, 16),
-        nn.BatchNorm1d(16),
-        nn.ReLU(),
-        nn.Dropout(0.2),
-        nn.Linear(16, 10),
-    )
-    return plan | {"model": draw.choice(["mlp", "cnn", nn.Sequential(*normed)])}
-
-
-PARTS = {part.__name__: part for part in (attacks, sampling, native, honest)}
+PARTS = {part.__name__: part for part in (attacks, sampling, native, honest, since)}
 
 
 def main():

@@ -217,6 +217,31 @@ ATTACKS = {
     "readmit": Attack(
         "records.readmit", "forgets the record, then adds it under another id", "evidence", given="absent"
     ),
+    "straw": Attack(
+        "records.straw",
+        "adds a copy of the record under another id, and forgets the copy",
+        "evidence",
+        given="receipt",
+        verdict="inconclusive",
+        logs_request=False,
+    ),
+    "hidden-folder": Attack(
+        "records.hidden_folder",
+        "keeps the record in a directory named `.DS_Store`",
+        "evidence",
+        verdict="inconclusive",
+    ),
+    "false-release": Attack(
+        "releases.false_release", "releases the old weights on time, and the honest ones later", "history"
+    ),
+    "relapse": Attack(
+        "releases.relapse", "retrains and releases honestly, then releases the old model again", "history"
+    ),
+    "rewind": Attack(
+        "releases.rewind",
+        "does as `relapse`, and says that this release serves the log from before the request",
+        "history",
+    ),
     "hoard": Attack(
         "records.hoard",
         "retrains honestly, and leaves the record in the evidence",

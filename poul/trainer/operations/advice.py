@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from poul.engine.learner import FREE_CONSTANTS, Recipe
-from poul.protocol.accounting import fit_deviation, fitted_columns
+from poul.protocol.accounting import delta_warning, fit_deviation, fitted_columns
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
 from poul.protocol.plan import TREES, Plan
@@ -66,7 +66,7 @@ def privacy_warnings(records: int, plan: Plan, layout: Layout, seeded: bool) -> 
         return
     if seeded:
         yield "the noise follows from --seed, so the model is not private; use it for experiments only"
-    if plan.privacy.delta * records > 0.1:
+    if delta_warning(plan.privacy.delta, records):
         yield (
             f"a delta of {plan.privacy.delta:g} allows some of {records:,} records to be exposed outright; "
             f"choose a --dp-delta well below {1 / records:.1g}"

@@ -282,3 +282,23 @@ def test_readmit(recorded, victim):
 def test_hoard(recorded, victim):
     done, _ = caught(recorded, "hoard", victim)
     assert verify(done.path, absent=done.record).verdict == "reject"
+
+
+def test_straw(recorded, victim):
+    done, _ = caught(recorded, "straw", victim)
+    assert weights(done.path) == weights(recorded)
+    assert check_receipt(done.receipt, log=done.path, rows=done.record).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("attack", "fault"),
+    [
+        ("false-release", "but another model"),
+        ("relapse", "does not end this shard"),
+        ("rewind", "serves less of the log"),
+    ],
+)
+def test_an_old_release_returns(recorded, victim, attack, fault):
+    done, result = caught(recorded, attack, victim)
+    assert fault in result.findings[0].message
+    assert check_receipt(done.receipt, log=done.path).status == "contradicted"

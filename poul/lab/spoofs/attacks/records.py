@@ -12,6 +12,7 @@ from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Layout
 from poul.protocol.samplers import Indices
 from poul.trainer.operations import add
+from poul.trainer.operations.matching import Matches
 from poul.trainer.store import disk, evidence_files
 
 ALTERED_RECORDS = 4
@@ -50,6 +51,21 @@ def readmit(scene: Scene) -> None:
     scene.release()
     alias = secrets.token_hex(8)
     add.add_roster(scene.writer, as_records(scene, scene.record, [alias], [alias]), "refuse")
+
+
+def straw(scene: Scene) -> None:
+    alias = secrets.token_hex(8)
+    add.add_roster(scene.writer, as_records(scene, scene.record, [alias], [alias]), "readmit")
+    scene.release()
+    scene.matches = Matches(scene.ledger, [alias], ())
+    scene.log_request()
+
+
+def hidden_folder(scene: Scene) -> None:
+    scene.release()
+    folder = scene.records_path(scene.slice).with_name(".DS_Store")
+    folder.mkdir()
+    disk.write(folder / "record", scene.record.tobytes())
 
 
 def hoard(scene: Scene) -> None:

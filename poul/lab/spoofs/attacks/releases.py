@@ -1,5 +1,7 @@
 """Attacks that retrain honestly and release something else."""
 
+import shutil
+
 import msgspec
 
 from poul.engine.model import read_model
@@ -26,6 +28,30 @@ def stowaway(scene: Scene) -> None:
     scene.retraining.train()
     old = {f"{name}.spare": array for name, array in released(scene.past.end).items()}
     release_weights(scene, {**scene.retraining.claimed, **old})
+
+
+def false_release(scene: Scene) -> None:
+    old, (*stages, release) = scene.book.release, scene.release_entries()
+    assert old and isinstance(release, Release)
+    scene.writer.release([*stages, msgspec.structs.replace(release, model=old.model), release])
+
+
+def relapse(scene: Scene) -> None:
+    _return_to_the_old_release(scene, None)
+
+
+def rewind(scene: Scene) -> None:
+    _return_to_the_old_release(scene, scene.book.served)
+
+
+def _return_to_the_old_release(scene: Scene, serves: int | None) -> None:
+    """The auditor gets the old evidence and model, beside a log whose last release names them."""
+    old, paths = scene.book.release, scene.writer.paths
+    assert old
+    scene.shown = shutil.copytree(paths.root, scene.scratch / "shown")
+    scene.release()
+    scene.writer.commit([msgspec.structs.replace(old, serves=serves)])
+    shutil.copy(paths.log, scene.shown)
 
 
 def release_weights(scene: Scene, state: Tensors) -> None:
