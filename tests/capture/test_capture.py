@@ -101,7 +101,7 @@ def test_tied_frozen_declared_and_penalised_parameters():
     with pytest.warns(UserWarning, match="frozen"):
         program, base = capture(model, TABLE, plan(), loss=loss, init={"gain": ("normal", 2)})
     assert not base
-    assert program.constant_count == 6 + 1  # the sines, and the loss's ignored class
+    assert program.constant_count == 6 + 2  # the sines, the gain's spread and the loss's ignored class
     trained, rows = learner(program, plan()), records(TABLE)
     assert not any("fixed" in name or "again.weight" in name for name in trained.state())
     model.load_state_dict(trained.network.state_dict())

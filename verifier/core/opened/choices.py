@@ -36,7 +36,7 @@ def is_plain(data: bytes | memoryview, limits: Limits) -> bool:
     """Whether msgpack is as poul writes it: each value in its shortest form, and like maps in one order."""
     value = wire.unpack(data, "a sealed value", limits)
     orders = {tuple(part) for part in parts(value) if isinstance(part, dict)}
-    return len(orders) == len(set(map(frozenset, orders))) and data in _encodings(value)
+    return len(orders) == len(set(map(frozenset, orders))) and any(data == own for own in _encodings(value))
 
 
 def _encodings(value: Any) -> Iterator[bytes]:
