@@ -18,7 +18,7 @@ import numpy as np
 from torch import nn
 
 from poul import Run
-from poul.data import digits
+from poul.data import Options, digits, read
 from poul.engine.network.machine import use_one_thread
 from poul.lab.spoofs.catalogue import ATTACKS
 from poul.lab.spoofs.judging import audit, first_failure, largest_updates, steps_in, surprises
@@ -31,7 +31,7 @@ from verifier.reporting.statement import certify
 
 PLAN = {"shards": 5, "slices": 5, "epochs": 30, "batch_size": 32, "segment": 10, "seed": 1}
 PLANS = {None: {}, "native": {"arithmetic": "native"}, "privacy": {"dp_noise": 1.0, "epochs": 5}}
-TREES = {"model": "trees", "shards": 2, "slices": 5, "num_iterations": 20, "segment": 2, "seed": 1}
+TREES = {"shards": 2, "slices": 5, "num_iterations": 20, "segment": 2, "seed": 1}
 PLANS["trees"] = {"model": "trees"}
 BROUGHT = {None: "", "receipt": ", given the receipt", "absent": ", given `--absent`"}
 SLICE = 2  # of the record to forget
@@ -48,9 +48,18 @@ def table(*rows):
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
 
+def blurred():
+    """The digits with noise, since no single record moves a bin edge between whole numbers."""
+    arrays = TRAIN.layout.split(TRAIN.rows())
+    pixels = np.random.default_rng(0).normal(arrays["x"].reshape(TRAIN.count, -1))
+    rows = [dict(enumerate(row), id=name, y=y) for row, name, y in zip(pixels, IDS, arrays["y"], strict=True)]
+    return read(rows, Options(label="y", id="id"))
+
+
 def recorded(path, **options):
     """A run on the digits, and an id in its middle slice."""
-    run = Run.create(path, data=TRAIN, **TREES if options.get("model") == "trees" else PLAN | options)
+    trees = options.get("model") == "trees"
+    run = Run.create(path, data=blurred() if trees else TRAIN, **(TREES if trees else PLAN) | options)
     run.train()
     matched = run.forget(ids=IDS[:100], dry_run=True).matched
     return path, next(match.ids[0] for match in matched if match.slices == [SLICE])

@@ -80,7 +80,8 @@ class Scene:
             return self.past.end
         old = self.past.shard.schedules[draft.schedule.slice]
         done = old.steps if steps.stop == draft.schedule.steps else steps.stop
-        return self.past.seek(old.slice, done).learner.state()
+        state: Tensors = self.past.seek(old.slice, done).learner.state()
+        return state
 
     def old_losses(self, draft: Draft, steps: range) -> list[float]:
         losses = self.past.shard.opening(draft.schedule.slice).loss_values()

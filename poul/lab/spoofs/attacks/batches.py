@@ -129,6 +129,6 @@ def _loss(draft: Draft, members: Indices) -> float:
         return 0.0
     with torch.no_grad():
         batch = learner.prepare(draft.steps.rows[members])
-        loss = learner.loss(learner.forward(batch, key, 0), batch, key, 0).item()
+        loss: float = learner.loss(learner.forward(batch, key, 0), batch, key, 0).item()
     learner.discard()
     return loss
