@@ -6,6 +6,7 @@ from pathlib import Path
 
 import safetensors
 
+from poul.convert import is_converted
 from poul.protocol.errors import InputError, PoulError
 from poul.protocol.files.model import MANIFEST
 from poul.protocol.files.receipt import open_receipt
@@ -82,6 +83,8 @@ def verify(
         reference=reference,
         limits=limits,
     )
+    if options.model and is_converted(options.model):
+        options = replace(options, model=None, converted=options.model)
     if options.model:
         _require_model(options.model)
     for accepted in options.base:
@@ -132,4 +135,7 @@ def _require_model(path: Path) -> None:
     except (safetensors.SafetensorError, OSError):
         names = []
     if MANIFEST not in names:
-        raise InputError(f"{path} is not a poul model, or only part of one; give a run's model.safetensors")
+        raise InputError(
+            f"{path} is not a poul model, or only part of one; "
+            "give a run's model.safetensors, or a file as `poul convert` wrote it"
+        )

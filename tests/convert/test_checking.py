@@ -7,6 +7,7 @@ import pytest
 import poul
 from poul.convert import ENCODER, check_converted, convert, encoder_source, is_converted
 from poul.engine.model import read_model
+from poul.lab.spoofs.spoofing import spoof
 from poul.protocol.errors import Invalid, Unsupported
 from tests.convert.tables import TREES, train
 from tests.places import ROOT
@@ -93,3 +94,27 @@ def test_status_lists_a_file_that_holds_someone_who_has_left(trees, converted):
     assert not run.status().stale_exports
     shutil.copy(trees / "model.safetensors", "alone")
     assert "cannot say" in cli("convert", "alone", "--to", "onnx", "--out", "alone.onnx").stderr
+
+
+def test_the_verifier_accepts_only_its_own_conversion_and_says_so(trees, converted):
+    def verified(code=0, log=trees):
+        return cli("verify", log, "--model", converted, "--json", code=code)
+
+    poul.Run.open(trees).export("audit.zip")
+    assert "byte for byte" in str(verified(log="audit.zip")) and "So is the encoder" in str(verified())
+    data = converted.read_bytes()
+    converted.write_bytes(data.replace(b'"-999"', b'"-998"'))
+    assert verified(code=1)["checks"]["model"] == "rejected" and "byte for byte" not in str(verified(code=1))
+    converted.write_bytes(data.replace(b'/1"}\n', b'/2"}\n'))
+    assert verified(code=3)["verdict"] == "inconclusive"
+    converted.write_bytes(data)
+    cli("verify", trees, "--model", converted, "--log-only", code=2)
+    poul.Run.open(trees).forget(ids="p5")
+    assert "another release" in verified(code=1)["findings"][0]["message"]
+
+
+def test_a_true_conversion_of_a_false_model_is_rejected(trees):
+    spoof(trees, "signed-swap", "p5", Path("forged"))
+    cli("convert", "forged", "--to", "onnx", "--out", "model.onnx")
+    verdict = cli("verify", "forged", "--model", "model.onnx", "--json", code=1)
+    assert verdict["checks"]["model"] == "rejected"

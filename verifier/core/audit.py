@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
+from poul.convert import Converted
 from poul.engine.learner import Recipe
 from poul.protocol.files.challenge import Segment
 from poul.protocol.hashing import Bytes
@@ -87,6 +88,7 @@ class Audit:
     evidence: Evidence = field(default_factory=Evidence)
     replays: list[Replayed] = field(default_factory=list)
     model: Released | None = None
+    converted: Converted | None = None
     choices: Choices | None = None
 
     def discharge(self, check: Check, duty: Duty, *subject: int) -> None:

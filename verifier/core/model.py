@@ -1,14 +1,16 @@
 """Check 6, model: the released file is exactly the live stages' ends and the sealed program."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from poul.convert import check_converted
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, Missing
 from poul.protocol.files.model import manifest_for
 from poul.protocol.rulebook import Rulebook, served_size
 from verifier.core.audit import Audit
 from verifier.core.opened.choices import UNASKED, count_choices, is_plain
-from verifier.core.opened.model import Released, read_released
+from verifier.core.opened.model import Released, read_released, read_whole
 from verifier.result import Finding
 
 UNACCEPTED = {
@@ -39,6 +41,16 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
     if not faults:
         yield from _check_choices(audit, book, model.manifest.schema)
         _check_derived(audit, book, model)
+        if audit.options.converted:
+            _check_conversion(audit, model, audit.options.converted)
+
+
+def _check_conversion(audit: Audit, model: Released, path: Path) -> None:
+    whole = read_whole(audit.setting, None)
+    if whole.commitment() != model.commitment:
+        raise Missing("the model changed while it was being verified")
+    audit.converted = check_converted(whole, path)
+    audit.discharge("model", "conversion")
 
 
 def _check_derived(audit: Audit, book: Rulebook, model: Released) -> None:

@@ -20,7 +20,7 @@ Duty = Literal[
     "base", "opening", "records", "checkpoints", "first state", "other files", "absent rows",
     "twins", "packing",
     "segment",
-    "manifest", "weights", "choices",
+    "manifest", "weights", "choices", "conversion",
 ]  # fmt: skip
 
 
@@ -47,6 +47,8 @@ def of_options(options: Options) -> Iterator[Obligation]:
         yield from (Obligation("model", "manifest"), Obligation("model", "choices"))
     if options.receipts and not options.log_only:
         yield Obligation("evidence", "twins")
+    if options.converted is not None:
+        yield Obligation("model", "conversion")
     if options.absent is not None:
         yield Obligation("evidence", "absent rows")
 

@@ -47,6 +47,7 @@ class Options:
     nonce: str | None = None
     challenge: Challenge | None = None
     model: Path | None = None
+    converted: Path | None = None  # a file of `poul convert`, to compare with the run's own model
     log_only: bool = False
     sample: int | str | None = None
     steps: tuple[StepRange, ...] = ()

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     help="A receipt whose request must have been honoured; repeatable.",
 )
 @click.option("--nonce", help="The nonce that you gave after the seal.")
-@click.option("--model", type=existing_file, help="The model to check, if not the one beside the log.")
+@click.option("--model", type=existing_file, help="The model in use, or a file of `poul convert`, to check.")
 @click.option("--log-only", is_flag=True, help="Check signatures, history and batches, with no evidence.")
 @click.option(
     "--sample", metavar="N|P%", help="Replay this many segments at random, and the largest updates."

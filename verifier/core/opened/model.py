@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from poul.engine.model import decode_model
+from poul.engine.model import Model, decode_model
 from poul.protocol.commitments import schema_commitment
 from poul.protocol.errors import Invalid
 from poul.protocol.files.evidence import MODEL
@@ -25,6 +25,12 @@ class Released:
 
 
 def read_released(setting: Setting, path: Path | None) -> Released:
+    model = read_whole(setting, path)
+    weights, stored = model.weights(), model.manifest_bytes
+    return Released(model.manifest, stored, weights, model_commitment(stored, weights))
+
+
+def read_whole(setting: Setting, path: Path | None) -> Model:
     bundle, name, recipe = setting.bundle, MODEL, setting.recipe
     if path:
         bundle, name = Directory(path.resolve().parent, bundle.limits), path.resolve().name
@@ -37,5 +43,4 @@ def read_released(setting: Setting, path: Path | None) -> Released:
             model.recipe.check_weights(tensors)
         except Invalid as error:
             raise Invalid(f"shard {shard} of the model does not fit its program: {error}") from error
-    weights, stored = model.weights(), model.manifest_bytes
-    return Released(model.manifest, stored, weights, model_commitment(stored, weights))
+    return model

@@ -138,6 +138,14 @@ def _spare(audit: Audit) -> Iterator[Note]:
     }
     if parts := [f"{counted(size, 'byte')} {where}" for where, size in spare.items() if size]:
         yield Note("spare", f"Nothing vouches for {'; '.join(parts)}.")
+    if converted := audit.converted:
+        encoder = "So is the encoder beside it." if converted.encoder else "No encoder lay beside it."
+        yield Note(
+            "model",
+            f"The auditor's converted file is, byte for byte, the verifier's own {converted.conversion} "
+            f"conversion of the model beside the log. {encoder} This trusts poul's converter, and says "
+            "nothing about the program that serves the file.",
+        )
     if audit.options.model and audit.model:
         yield Note(
             "model", "The auditor's own copy of the model was checked, and not the one beside the log."
