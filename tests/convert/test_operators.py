@@ -7,7 +7,7 @@ import torch
 
 from poul.convert.onnx.graph import Graph
 from poul.convert.onnx.operators import CONVERSIONS, REFUSED, Call
-from poul.convert.onnx.votes import VOTES
+from poul.convert.onnx.votes import AGGREGATES
 from poul.engine.network import kernel
 from poul.engine.network.program.graph import Node
 from poul.engine.network.program.operators import OPERATORS
@@ -101,4 +101,4 @@ def test_an_index_outside_its_table_is_an_error(index):
 
 def test_every_operator_and_aggregation_is_converted_or_refused():
     assert set(OPERATORS) - REFUSED.keys() == CONVERSIONS.keys() == {each.id for each in CASES}
-    assert set(AGGREGATIONS) == VOTES.keys()
+    assert set(AGGREGATIONS) <= AGGREGATES.keys()

@@ -1,45 +1,67 @@
 """A network's release: each shard's scaling and prediction graph, and then the vote."""
 
-from collections.abc import Mapping
-
-import numpy as np
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 
 from poul.convert.forests import vote_weights
 from poul.convert.onnx.graph import Graph
 from poul.convert.onnx.operators import CONVERSIONS, REFUSED, Call
 from poul.convert.onnx.scaling import prepared_inputs, scaled_back
-from poul.convert.onnx.votes import VOTES, Ballot
+from poul.convert.onnx.votes import AGGREGATES, Ballot, Joint, Shape, with_abstentions
 from poul.engine.model import Model
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, Program, prediction_typing
 from poul.engine.network.recipe import NetworkRecipe
 from poul.protocol.errors import Unsupported
 from poul.protocol.files.tensors import Tensors
+from poul.protocol.layout import Layout
 
 FROZEN_SEED = bytes(32)
+VOTES = "votes"
 
 
-def network_answer(g: Graph, model: Model, recipe: NetworkRecipe) -> tuple[str, tuple[int, ...]]:
-    """The joint answer, and its shape for one record."""
+def network_answer(g: Graph, model: Model, recipe: NetworkRecipe) -> Joint:
     program = recipe.program
     _refuse_unknown(model, program)
     shape = prediction_typing(program, 1).types[program.prediction.outputs[OUTPUT]].shape[1:]
-    frozen, answers = _frozen(g, program, model), []
+    frozen = _frozen(g, program, model)
+    shards = []
     for shard in sorted(model.shards):
         recipe.check_weights(model.shards[shard])
-        answers.append(g("Unsqueeze", _answer(g, program, model.shards[shard], frozen), g.whole([0])))
-    weights = np.reshape(list(vote_weights(model).values()), [-1, 1, *[1] * len(shape)])
-    ballot = Ballot(g("Concat", *answers, axis=0), g.constant(weights, "float64"), program.layout.task, shape)
-    return VOTES[model.plan.aggregation](g, ballot), shape
+        results = _results(g, program, model.shards[shard], frozen)
+        shards.append({name: g("Unsqueeze", value, g.whole([0])) for name, value in results.items()})
+    stacked = {name: g("Concat", *(own[name] for own in shards), axis=0) for name in shards[0]}
+    whole = Ballot(stacked[OUTPUT], "", list(vote_weights(model).values()), program.layout.task, shape)
+    shapes = [part.shape for part in getattr(program, "parts", ())]
+    joints = []
+    for index, ballot in enumerate(_parts(g, whole, shapes) if shapes else [whole]):
+        if VOTES in stacked:
+            ballot = with_abstentions(g, ballot, g("Gather", stacked[VOTES], g.whole(index), axis=2))
+        joints.append(AGGREGATES[model.plan.aggregation](g, ballot))
+    return _flattened(g, joints) if shapes else joints[0]
+
+
+def _parts(g: Graph, whole: Ballot, shapes: Sequence[Shape]) -> Iterator[Ballot]:
+    for shape, (start, stop) in zip(
+        shapes, pairwise(accumulate(map(math.prod, shapes), initial=0)), strict=True
+    ):
+        own = g("Slice", whole.answers, g.whole([start]), g.whole([stop]), g.whole([2]))
+        yield whole._replace(
+            answers=g("Reshape", own, g.whole([len(whole.weights), -1, *shape])), shape=shape
+        )
+
+
+def _flattened(g: Graph, joints: Sequence[Joint]) -> Joint:
+    parts = [g.rows(joint, math.prod(shape)) for joint, shape in joints]
+    return g("Concat", *parts, axis=1), (sum(math.prod(shape) for _, shape in joints),)
 
 
 def _refuse_unknown(model: Model, program: Program) -> None:
-    if model.plan.aggregation not in VOTES:
+    if model.plan.aggregation not in AGGREGATES:
         raise Unsupported(f"the aggregation {model.plan.aggregation} has no conversion to ONNX")
-    if any(
-        [len(program.prediction.outputs) > 1, getattr(program, "parts", ()), getattr(model.plan, "ema", 0)]
-    ):
-        raise Unsupported("this model's vote has no conversion to ONNX")
+    if getattr(model.plan, "ema", 0):
+        raise Unsupported("an average of the weights has no conversion to ONNX")
     for node in program.prediction.nodes:
         if node.op not in (*CONVERSIONS, "input", "tensor"):
             reason = REFUSED.get(node.op, "a newer poul may have one")
@@ -55,9 +77,14 @@ def _frozen(g: Graph, program: Program, model: Model) -> dict[str, str]:
     }
 
 
-def _answer(g: Graph, program: Program, weights: Tensors, frozen: Mapping[str, str]) -> str:
-    layout = program.layout
-    output = _values(g, program, weights, frozen)[program.prediction.outputs[OUTPUT]]
+def _results(g: Graph, program: Program, weights: Tensors, frozen: Mapping[str, str]) -> dict[str, str]:
+    """One shard's answer, and whether it votes."""
+    values = _values(g, program, weights, frozen)
+    results = {name: values[position] for name, position in sorted(program.prediction.outputs.items())}
+    return results | {OUTPUT: _answer(g, program.layout, weights, results[OUTPUT])}
+
+
+def _answer(g: Graph, layout: Layout, weights: Tensors, output: str) -> str:
     if layout.task == "classification":
         return g("Softmax", output, axis=-1)
     if layout.task == "multilabel":

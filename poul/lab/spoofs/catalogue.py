@@ -27,6 +27,7 @@ FOR_TREES = {
     *("kept-edge", "changed-leaf", "worse-split", "lazy", "smuggle", "splice", "idle", "next-door"),
     *("late-restart", "skip-shard", "swap-model", "signed-swap", "stowaway"),
     *("rewrite", "drop-request", "decoy", "readmit", "hoard"),
+    *("straw", "hidden-folder", "false-release", "relapse", "rewind"),
 }
 
 ATTACKS = {

@@ -1,9 +1,11 @@
 """`accept` is earned: a check that does nothing, or only part of its work, cannot give it."""
 
+from pathlib import Path
 from typing import get_args
 
 import pytest
 
+from poul.trainer.operations.convert import write_converted
 from tests.runs import LAYOUT, arrays_of
 from tests.verifier.forger import challenge_file
 from verifier import verify
@@ -27,6 +29,9 @@ def test_each_kind_of_obligation_is_needed(served, receipt, monkeypatch, duty):
     brought = {
         "key": lambda: {"key": verify(served, log_only=True).run.keys[0]},
         "challenge": lambda: {"challenge": challenge_file(served, sample=1)},
+        "conversion": lambda: {
+            "model": write_converted(served / "model.safetensors", "onnx", Path("m")).path
+        },
         "absent rows": lambda: {"absent": LAYOUT.join(arrays_of([7]))},
     }.get(duty, dict)()
     real = Audit.discharge
