@@ -1,13 +1,14 @@
 """The one place that sets, and afterwards restores, the global settings that can change a bit.
 
-The values are torch's defaults, so a caller who changed nothing sees no change but the number of threads.
+The values are torch's defaults, but for the number of threads and, on CUDA, determinism and TF32.
 torch is imported only inside the contexts that are for it.
 """
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 SMALLEST_NORMAL = sys.float_info.min
+KERNEL_THREADS = ContextVar("threads", default=1)  # how many the fast path may use
 
 
 class _Setting(NamedTuple):
@@ -29,16 +31,16 @@ class _Setting(NamedTuple):
 
 
 @contextmanager
-def controlled(device: str = "cpu") -> Iterator[None]:
+def controlled(device: str = "cpu", threads: int = 1) -> Iterator[None]:
     """For all that is recorded, replayed or captured with torch."""
-    with one_thread(), plain_arithmetic(device), _plain_autograd(), blas_threads(1):
+    with torch_threads(threads), plain_arithmetic(device), _plain_autograd(), _own_threads(threads):
         yield
 
 
 @contextmanager
-def controlled_numpy() -> Iterator[None]:
+def controlled_numpy(threads: int = 1) -> Iterator[None]:
     """For a learner that computes without torch."""
-    with blas_threads(1), plain_floats():
+    with _own_threads(threads), plain_floats():
         yield
 
 
@@ -60,13 +62,24 @@ def plain_arithmetic(device: str = "cpu") -> Iterator[None]:
         yield
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread() -> AbstractContextManager[None]:
     """More threads than free cores slow small steps many times over, and change native results."""
+    return torch_threads(1)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
     import torch
 
     with ExitStack() as undo:
-        _Setting(torch.get_num_threads, torch.set_num_threads, 1).hold(undo)
+        _Setting(torch.get_num_threads, torch.set_num_threads, count).hold(undo)
+        yield
+
+
+@contextmanager
+def _own_threads(count: int) -> Iterator[None]:
+    with ExitStack() as undo, blas_threads(count):
+        undo.callback(KERNEL_THREADS.reset, KERNEL_THREADS.set(count))
         yield
 
 
@@ -146,7 +159,7 @@ def _process_settings(kind: str) -> list[_Setting]:
         ),
     ]
     for_cuda = [
-        precision("cuda", "conv", "tf32"),
+        precision("cuda", "conv", "ieee"),  # TF32, the default, keeps only 10 bits of each operand
         _Setting(core._get_cudnn_enabled, core._set_cudnn_enabled, True),
         _Setting(core._get_cudnn_benchmark, core._set_cudnn_benchmark, False),
     ]

@@ -123,7 +123,7 @@ class Recipe(ABC):
         """The same, for one shard's tensors in a released model."""
 
     @abstractmethod
-    def context(self, device: str = "cpu") -> AbstractContextManager[None]:
+    def context(self, device: str = "cpu", threads: int = 1) -> AbstractContextManager[None]:
         """Everything that a learner or a predictor computes must be computed inside this."""
 
     @abstractmethod

@@ -32,6 +32,23 @@ def part(function: Function) -> Function:
     return cast(Function, numba.njit(**OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """For a short part, which is to be compiled into the loop that calls it."""
+    return cast(
+        Function,
+        numba.njit(forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True, **OPTIONS)(function),
+    )
+
+
+def entry(function: Callable[..., None], signature: Any) -> Any:
+    """A kernel with a C signature, to be called by its `address`. It is compiled or loaded now."""
+    try:
+        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
+    except (RuntimeError, OSError):
+        _warn_of_no_cache()
+        return numba.cfunc(signature, **OPTIONS)(function)
+
+
 @functools.cache
 def _warn_of_no_cache() -> None:
     warnings.warn(

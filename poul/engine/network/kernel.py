@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from poul.protocol.errors import InputError
+from poul.engine.network.stepping import OutOfRange as OutOfRange
+from poul.engine.network.stepping import check_range as check_range
 from poul.protocol.plan import Group
 
 DTYPES = {"float32": torch.float32, "int64": torch.int64, "bool": torch.bool}
@@ -35,16 +36,6 @@ class Span(NamedTuple):
     weights: Tensor
     gradient: Tensor
     moments: tuple[Tensor, ...]
-
-
-class OutOfRange(InputError):
-    """A record holds a token or a class that the model does not have."""
-
-
-def check_range(index: Tensor, size: int, what: str) -> None:
-    low, high = map(int, torch.aminmax(index))
-    if low < 0 or high >= size:
-        raise OutOfRange(f"a record holds the {what} {low if low < 0 else high}, outside 0 to {size - 1}")
 
 
 def largest_magnitude(x: Tensor) -> float:

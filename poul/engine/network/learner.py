@@ -1,17 +1,15 @@
 """One shard's training state, and the step that advances it. Trainer and verifier both run this."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from poul.engine.learner import NO_BASE, Base, Learner, Steps
+from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.dp.gradient import PrivateGradient
-from poul.engine.network.dp.scaling import fit_privately
 from poul.engine.network.interpreter import accumulate, failures_explained
 from poul.engine.network.kernel import OutOfRange, largest_magnitude
 from poul.engine.network.machine import open_device
@@ -20,23 +18,14 @@ from poul.engine.network.optimizer import Optimizer
 from poul.engine.network.portable.exact import numpy_like_torch
 from poul.engine.network.program.generated import step_source
 from poul.engine.network.program.initial import initial
-from poul.engine.network.program.program import LOSS, STEP_COUNT, Program
-from poul.engine.network.rates import stage_rate
-from poul.protocol.errors import Invalid
+from poul.engine.network.program.program import LOSS, Program
+from poul.engine.network.stepping import Stepping, mean_loss
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.plan import Plan
 
 
-def mean_loss(losses: Sequence[float]) -> float:
-    """A step's loss from those of its micro-batches: summed in order in float64, then rounded to float32."""
-    total = 0.0
-    for loss in losses:  # the built-in `sum` rounds differently from Python 3.12 on
-        total += loss
-    return float(np.float32(total / len(losses)))
-
-
-class NetworkLearner(Learner):
+class NetworkLearner(Stepping):
     """`step` is `prepare`, `backward` and `update`. `forward` and `loss` serve a loop that calls autograd."""
 
     def __init__(self, program: Program, plan: Plan, *, base: Base = NO_BASE, device: str = "cpu") -> None:
@@ -48,6 +37,7 @@ class NetworkLearner(Learner):
             self.network = Network(
                 program, plan, place, self.parameters | frozen_tensors(program, base, place)
             )
+            self.scaling = self.network.scaling
             self._live = self.network.live | self._optimizer.live
             self._buffers = [self.network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
             self._settled = [buffer.clone() for buffer in self._buffers]
@@ -60,41 +50,17 @@ class NetworkLearner(Learner):
             if declared.kind != "frozen":
                 values = initial(declared, seed, shard, self._base.get)
                 self.network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
-        self.network.scaling.reset()
+        self.scaling.reset()
         self._state_changed()
-
-    def fit(self, chunks: Callable[[], Iterable[Bytes]], key: bytes | None = None) -> None:
-        """A private plan draws the fit's noise from `key`."""
-        if self.plan.privacy is None:
-            return self.network.scaling.fit(chunks)
-        if key is None:
-            raise ValueError("a private plan's fit needs the stage's secret key")
-        return fit_privately(self.network.scaling, chunks, self.plan.privacy, key)
 
     def state(self) -> dict[str, NDArray[Any]]:
         return snapshot(self._live)
 
     def load(self, state: Tensors) -> None:
-        steps = state.get(STEP_COUNT)
-        if steps is not None and steps.shape == () and not 0 <= steps <= 2**62:
-            raise Invalid("the state's count of steps is out of range")
         restore(self._live, state)
         self._state_changed()
 
-    def advance(self, steps: Steps[Any], step: int) -> float:
-        self.begin(steps, step)
-        schedule = steps.schedule
-        return self.step(steps.batch(step), schedule.stream_key, step, stage_rate(schedule, step))
-
-    def begin(self, steps: Steps[Any], step: int) -> None:
-        """Step 0 fits the vocabularies to the stage's members, and in a shard's first stage the scales."""
-        if steps.fits and step == 0:
-            self.fit(steps.chunks, steps.schedule.stream_key)
-        if step == 0:
-            self.network.scaling.fit_vocabularies(steps.chunks)
-
     def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
-        """Train on one batch. Returns its loss, or NaN if the step was skipped and the state is unchanged."""
         if self.private:
             with numpy_like_torch():
                 losses, gradients = self.private(rows, key, step)
@@ -145,18 +111,11 @@ class NetworkLearner(Learner):
 
     def update(self, gradients: Mapping[str, Tensor | None], rate: float, loss: float) -> float:
         """End a step: clip, and move the weights. Returns `loss`, or NaN if the step had to be skipped."""
-        if not math.isfinite(loss):
-            return self._skip("the loss was not finite")
-        if not all(math.isfinite(largest_magnitude(buffer)) for buffer in self._buffers):
-            return self._skip("batch norm's statistics were not finite")
+        sound = all(math.isfinite(largest_magnitude(buffer)) for buffer in self._buffers)
         with failures_explained(), torch.no_grad():
-            if not self._optimizer.update(gradients, rate):
-                return self._skip("the gradient or the update was not finite")
-        self._settle()
-        return loss + 0.0
+            return self._finish(loss, sound, lambda: self._optimizer.update(gradients, rate))
 
     def discard(self) -> None:
-        """Undo what forward passes since the last update did to the buffers."""
         for buffer, settled in zip(self._buffers, self._settled, strict=True):
             buffer.copy_(settled)
 
@@ -189,11 +148,6 @@ class NetworkLearner(Learner):
                 if op == "tensor":
                     accumulate(gradients, name, gradient)
         return results[LOSS].item(), gradients
-
-    def _skip(self, reason: str) -> float:
-        self.discard()
-        self.skipped_because = reason
-        return math.nan
 
     def _settle(self) -> None:
         for buffer, settled in zip(self._buffers, self._settled, strict=True):

@@ -19,21 +19,19 @@ from poul.engine.network.program.program import (
     MODEL_PREFIX,
     OUTPUT,
     Program,
-    check_types,
     prediction_typing,
     step_typing,
 )
 from poul.engine.network.scaling import Scaling
+from poul.engine.network.stepping import FROZEN_SEED, check_loadable
 from poul.engine.network.tables import ARITHMETICS
-from poul.protocol.errors import InputError, Invalid
+from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.layout import Type
 from poul.protocol.plan import Plan
 
 Batch = Mapping[str, Tensor]
 
-# Frozen tensors are in no checkpoint, so a release must be able to draw them without the seed.
-FROZEN_SEED = bytes(32)
 CACHED_ROUTINES = 8
 
 
@@ -124,12 +122,9 @@ def snapshot(live: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
 
 def restore(live: Mapping[str, Tensor], state: Tensors) -> None:
     """Copy an untrusted state into `live`, or raise Invalid and change nothing."""
-    check_types(
+    check_loadable(
         state, {n: Type(str(t.dtype).removeprefix("torch."), tuple(t.shape)) for n, t in live.items()}
     )
-    for name in live:
-        if not np.isfinite(state[name]).all():
-            raise Invalid(f"the state's tensor {name!r} holds values that are not finite")
     for name, tensor in live.items():
         if tensor.is_cpu:
             np.copyto(tensor.numpy(), state[name])

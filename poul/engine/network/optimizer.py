@@ -9,24 +9,23 @@ from torch import Tensor, nn
 
 from poul.engine.network.kernel import Span, largest_magnitude
 from poul.engine.network.portable import exact
-from poul.engine.network.program.program import STEP_COUNT, Program, moment_name, parameter_groups
+from poul.engine.network.program.program import STEP_COUNT, Program, moment_name
+from poul.engine.network.stepping import MODEST, stretches, tame
 from poul.engine.network.tables import ARITHMETICS, OPTIMIZERS
 from poul.protocol.layout import FLOAT32_MAX
-from poul.protocol.plan import Group, Plan
+from poul.protocol.plan import Plan
 
 __all__ = ["STEP_COUNT", "Optimizer"]
 
-ALIGNMENT = 16  # elements; the gaps stay zero
 CACHED_ELEMENTS = 2**18
-MODEST = 2.0**40  # with usual settings, one step from values below this cannot overflow
 
 
 class Optimizer:
     def __init__(self, program: Program, plan: Plan, device: torch.device) -> None:
         arithmetic, (kinds, kernels) = ARITHMETICS[plan.arithmetic], OPTIMIZERS[plan.optimizer]
         self._plan, self._portable, self._step = plan, arithmetic.portable, arithmetic.choose(kernels)
-        groups = parameter_groups(program, plan)
-        length = sum(_aligned(tensor.type.size) for group in groups for tensor in group)
+        groups = stretches(program, plan)
+        length = groups[-1].place.stop
         self._state = torch.zeros(1 + len(kinds), length, device=device)
         self._gradient = torch.zeros(length, device=device)
         self._steps = torch.zeros((), dtype=torch.int64)
@@ -35,11 +34,8 @@ class Optimizer:
         self._modest = True
         self.parameters: dict[str, Tensor] = {}
         self.live = {STEP_COUNT: self._steps}
-        end = 0
-        for settings, group in zip(plan.groups, groups, strict=True):
-            first = end
-            for tensor in group:
-                place, end = slice(end, end + tensor.type.size), end + _aligned(tensor.type.size)
+        for settings, stretch, parameters in groups:
+            for tensor, place in parameters:
                 weights, *moments = (row[place].view(tensor.shape) for row in self._state)
                 self.parameters[tensor.name] = nn.Parameter(weights)
                 self._gradients[tensor.name] = self._gradient[place].view(tensor.shape)
@@ -47,8 +43,8 @@ class Optimizer:
                     self.live[moment_name(kind, tensor.name)] = moment
             # The portable update makes many passes, so it takes as much at a time as stays in the cache.
             width = CACHED_ELEMENTS if self._portable and device.type == "cpu" else length
-            for start in range(first, end, width):
-                place = slice(start, min(start + width, end))
+            for start in range(stretch.start, stretch.stop, width):
+                place = slice(start, min(start + width, stretch.stop))
                 weights, *moments = (row[place] for row in self._state)
                 self._spans.append(Span(settings, weights, self._gradient[place], tuple(moments)))
 
@@ -67,7 +63,7 @@ class Optimizer:
         if not math.isfinite(largest) or any(group.lr * abs(rate) > FLOAT32_MAX for group in groups):
             return False
         # Keeping a copy to fall back on costs as much as the update, so only a step that could overflow does.
-        safe = self._modest and largest <= MODEST and all(_tame(group, rate) for group in groups)
+        safe = self._modest and largest <= MODEST and all(tame(group, rate) for group in groups)
         before = None if safe else self._state.clone()
         steps = int(self._steps) + 1
         with np.errstate(all="ignore"), torch.inference_mode():
@@ -89,14 +85,3 @@ class Optimizer:
         if factor < 1:
             g.mul_(factor)
         return math.isfinite(norm)
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def _tame(group: Group, rate: float) -> bool:
-    """With such settings, modest gradients cannot carry a modest state out of float32's range."""
-    lr, decay = abs(group.lr * rate), group.weight_decay
-    damped = max(group.momentum, *group.betas) <= 1 - 2**-20 and group.betas[0] ** 2 < group.betas[1]
-    return damped and lr <= 2**10 and decay <= 1 and lr * decay <= 1 and group.eps >= 2**-60

@@ -1,6 +1,7 @@
 """Networks behind the learner seam. torch is imported only by what computes."""
 
 import math
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from poul.engine.context import controlled
+from poul.engine.context import controlled, controlled_numpy, flushes_subnormals
+from poul.engine.fast.network.choosing import FastPath, fast_path
 from poul.engine.learner import NO_BASE, Base, Recipe
 from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.initial import initial
@@ -20,6 +22,7 @@ from poul.engine.network.program.program import (
     check_types,
     load_program,
     moment_name,
+    step_typing,
 )
 from poul.engine.network.residual import residual
 from poul.engine.network.scaling import Scaling
@@ -29,21 +32,23 @@ from poul.protocol.files.tensors import Tensors
 from poul.protocol.layout import Type
 from poul.protocol.limits import Limits
 from poul.protocol.log.machine import Machine
-from poul.protocol.plan import Plan
+from poul.protocol.plan import PORTABLE, Plan
 
 if TYPE_CHECKING:
     from poul.engine.network.ensemble import Ensemble
-    from poul.engine.network.learner import NetworkLearner
+    from poul.engine.network.stepping import Stepping
 
 # Generous sizes of the parts of a checkpoint's file.
 FIXED_BYTES = 8192
 HEADER_BYTES_PER_TENSOR = 2048
 STATE_BYTES_PER_ELEMENT = 12  # a weight and two moments
+FAST_FROM = 2**15  # elements in a step; a smaller one does not repay compiling and loading the kernels
 
 
 class NetworkRecipe(Recipe):
-    def __init__(self, program: Program, plan: Plan) -> None:
+    def __init__(self, program: Program, plan: Plan, *, fast: bool = True) -> None:
         self.program, self.plan, self.layout = program, plan, program.layout
+        self.has_fast_path = fast and self._suits_fast_path()
         self.base_digests, self.constant_count = program.base_digests, program.constant_count
         self.kept_values = kept_values(program)
         self.fits_each_stage = not plan.privacy and any(
@@ -77,10 +82,15 @@ class NetworkRecipe(Recipe):
     def check_weights(self, weights: Tensors) -> None:
         check_types(weights, self._weight_types)
 
-    def context(self, device: str = "cpu") -> AbstractContextManager[None]:
-        return controlled(device)
+    def reference(self) -> Self:
+        return type(self)(self.program, self.plan, fast=False)
 
-    def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "NetworkLearner":
+    def context(self, device: str = "cpu", threads: int = 1) -> AbstractContextManager[None]:
+        return controlled(device, threads) if self._uses_torch(device) else controlled_numpy(threads)
+
+    def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "Stepping":
+        if fast := self._fast_path(device):
+            return fast.learner(self.program, self.plan, base)
         from poul.engine.network.learner import NetworkLearner
 
         return NetworkLearner(self.program, self.plan, base=base, device=device)
@@ -93,15 +103,19 @@ class NetworkRecipe(Recipe):
         return Ensemble(self.program, self.plan, shards, sizes, base=base, device=device)
 
     def passes_selftest(self, device: str) -> bool:
+        if not self._needs_reference(device):
+            return not flushes_subnormals()  # the fast path is offered only if it has passed
         from poul.engine.network.selftest import computes_portable
 
         with controlled(device):
             return computes_portable(device)
 
     def machine(self, device: str) -> Machine | None:
+        if ARITHMETICS[self.plan.arithmetic].portable:
+            return None
         from poul.engine.network.machine import describe
 
-        return None if ARITHMETICS[self.plan.arithmetic].portable else describe(device)
+        return describe(device)
 
     def residual(self, start: Tensors, replayed: Tensors, claimed: Tensors) -> float:
         return residual(start, replayed, claimed, min(group.eps for group in self.plan.groups))
@@ -119,6 +133,23 @@ class NetworkRecipe(Recipe):
             with np.errstate(over="ignore"):
                 squares += float(np.square(after[name] - before[name]).sum())
         return math.sqrt(squares)
+
+    def _suits_fast_path(self) -> bool:
+        if self.plan.arithmetic != PORTABLE or self.plan.privacy:
+            return False
+        parts = self.plan.micro_batches
+        return parts * step_typing(self.program, self.plan.batch_size // parts).training.elements >= FAST_FROM
+
+    def _fast_path(self, device: str) -> FastPath | None:
+        return fast_path(self.program, self.plan) if self.has_fast_path and device == "cpu" else None
+
+    def _needs_reference(self, device: str) -> bool:
+        fast = self._fast_path(device)
+        return fast is None or fast.borrows
+
+    def _uses_torch(self, device: str) -> bool:
+        """Importing it takes seconds, so its settings are left alone where nothing has needed it."""
+        return "torch" in sys.modules or self._needs_reference(device)
 
     @cached_property
     def _weight_types(self) -> dict[str, Type]:

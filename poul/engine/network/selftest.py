@@ -1,44 +1,19 @@
 """Whether this machine computes `portable/1`: small fixed runs against stored digests."""
 
-import math
 from functools import cache
-from importlib import resources
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from poul.engine import draws
 from poul.engine.context import plain_arithmetic
 from poul.engine.network.ensemble import Ensemble
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import open_device
 from poul.engine.network.portable import exact, functions
-from poul.engine.network.program.program import Program
-from poul.engine.network.rates import rate
-from poul.protocol import wire
+from poul.engine.network.stepping import Stepping
+from poul.engine.network.vectors import Vector, trained, uniform, vectors
 from poul.protocol.errors import Undecidable
 from poul.protocol.files.tensors import released, tensors_digest
-from poul.protocol.hashing import Bytes
-from poul.protocol.layout import Field, Layout
-from poul.protocol.plan import Plan
-
-KEY = bytes(32)
-STEPS = 4
-MISSING_SHARE = 0.05
-
-
-class Vector(wire.Message, frozen=True):
-    name: str
-    plan: Plan
-    program: Program
-    digest: str = ""
-
-
-def vectors() -> list[Vector]:
-    text = resources.files(__package__).joinpath("selftest.json").read_text("utf-8")
-    return wire.decode_json(text, list[Vector], "the selftest's vectors")
 
 
 def computes_portable(device: str) -> bool:
@@ -66,32 +41,13 @@ def run_checks(device: str) -> dict[str, bool]:
     return passed
 
 
-def outcome(vector: Vector, device: str = "cpu") -> str:
+def outcome(vector: Vector, device: str = "cpu", learner: Stepping | None = None) -> str:
     """The digest of the state, the losses and the predictions after a few steps."""
     program, plan = vector.program, vector.plan
-    rows = records(program.layout, STEPS * plan.batch_size)
-    learner = NetworkLearner(program, plan, device=device)
-    learner.initialise(KEY, 0)
-    learner.fit(lambda: [rows])
-    batches = enumerate(np.split(rows, STEPS))
-    losses = [learner.step(batch, KEY, step, rate(plan, 0, step, STEPS)) for step, batch in batches]
-    state = learner.state()
-    predictions = Ensemble(program, plan, {0: released(state)}, {0: 1}, device=device).predict(rows)
-    return tensors_digest(state | {"losses": np.array(losses, np.float32), "predictions": predictions}).hex()
-
-
-def records(layout: Layout, count: int) -> Bytes:
-    def values(field: Field) -> NDArray[Any]:
-        drawn = _uniform(field.name, count, *field.shape)
-        if field.dtype == "float32":
-            return np.where((drawn < MISSING_SHARE) & field.flag_missing, np.nan, 6 * drawn - 2)
-        return np.floor(drawn * (layout.outputs if field.role == "target" else 20))
-
-    return layout.join({field.name: values(field) for field in layout.fields})
-
-
-def _uniform(name: str, *shape: int) -> NDArray[np.float64]:
-    return draws.uniform(KEY, "selftest", 0, name, math.prod(shape)).reshape(shape)
+    rows, results = trained(learner or NetworkLearner(program, plan, device=device))
+    weights = released({name: array for name, array in results.items() if name != "losses"})
+    predictions = Ensemble(program, plan, {0: weights}, {0: 1}, device=device).predict(rows)
+    return tensors_digest(results | {"predictions": predictions}).hex()
 
 
 def _keeps_subnormals(device: torch.device) -> bool:
@@ -101,7 +57,7 @@ def _keeps_subnormals(device: torch.device) -> bool:
 
 def _rounds_correctly(device: torch.device) -> bool:
     """float64 has enough digits that rounding its quotient or root gives the correct float32 one."""
-    a, b = _uniform("operands", 2, 10_000).astype(np.float32)
+    a, b = uniform("operands", 2, 10_000).astype(np.float32)
     x, y = torch.tensor(a, device=device), torch.tensor(b, device=device)
     wanted = np.array([a.astype(np.float64) / b, np.sqrt(a.astype(np.float64))], np.float32)
     return np.array_equal(torch.stack([x / y, functions.sqrt(x)]).cpu().numpy(), wanted)
@@ -109,7 +65,7 @@ def _rounds_correctly(device: torch.device) -> bool:
 
 def _multiplies_exactly(device: torch.device) -> bool:
     """Rounding to float32 would hide an error in the last bits, so compare sums of 53 bits with integers."""
-    a, b = ((_uniform(name, 48, 2048) * 2**20 + 2**20).astype(np.int64) for name in ("left", "right"))
+    a, b = ((uniform(name, 48, 2048) * 2**20 + 2**20).astype(np.int64) for name in ("left", "right"))
     left, right = (torch.tensor(m, dtype=torch.float64, device=device) for m in (a, b))
     with exact.numpy_like_torch():
         return np.array_equal(exact.multiply(left, right.T).cpu().numpy().astype(np.int64), a @ b.T)

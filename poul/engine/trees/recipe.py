@@ -64,7 +64,7 @@ class TreeRecipe(Recipe):
         leaf = BYTES_PER_LEAF + (8 * boosting.max_cat_threshold if program.categories else 0)
         return FIXED_BYTES + most_rounds(self.plan) * program.scores * boosting.num_leaves * leaf
 
-    def context(self, device: str = "cpu") -> AbstractContextManager[None]:
+    def context(self, device: str = "cpu", threads: int = 1) -> AbstractContextManager[None]:
         return controlled_numpy()
 
     def read(self, state: Tensors) -> tuple[Singles, Forest]:

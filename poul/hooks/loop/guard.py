@@ -14,9 +14,10 @@ from torch import Tensor
 from poul.engine.context import controlled, one_thread, plain_arithmetic, plain_floats
 from poul.engine.network.interpreter import accumulate
 from poul.engine.network.kernel import OutOfRange
-from poul.engine.network.learner import NetworkLearner, mean_loss
+from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.machine import current_flags
 from poul.engine.network.rates import stage_rate
+from poul.engine.network.stepping import mean_loss
 from poul.hooks.loop.departure import Departure
 from poul.hooks.loop.mirror import Mirror, same
 from poul.hooks.loop.optimizer import PlannedOptimizer

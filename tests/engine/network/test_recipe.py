@@ -8,6 +8,7 @@ import pytest
 from poul.engine.network import selftest
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.tables import CHOICES
+from poul.engine.network.vectors import KEY
 from poul.protocol.errors import Invalid, Unsupported
 from poul.protocol.files.tensors import released
 
@@ -16,7 +17,7 @@ VECTORS = selftest.vectors()
 
 def first_state(recipe):
     learner = recipe.learner()
-    learner.initialise(selftest.KEY, 0)
+    learner.initialise(KEY, 0)
     return learner.state()
 
 

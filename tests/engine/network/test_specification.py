@@ -3,7 +3,7 @@ import re
 import msgspec
 import numpy as np
 
-from poul.engine.network import selftest
+from poul.engine.network import vectors
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.program.operators import OPERATORS
 from poul.engine.network.rates import rate
@@ -12,9 +12,9 @@ from tests.places import ROOT
 
 
 def test_the_documented_formulas_give_the_engines_bits():
-    vector, key, steps = selftest.vectors()[0], selftest.KEY, selftest.STEPS
+    vector, key, steps = vectors.vectors()[0], vectors.KEY, vectors.STEPS
     layout = vector.program.layout
-    rows = selftest.records(layout, steps * vector.plan.batch_size)
+    rows = vectors.records(layout, steps * vector.plan.batch_size)
     learner = NetworkLearner(vector.program, vector.plan)
     learner.initialise(key, 0)
     learner.fit(lambda: [rows])

@@ -1,6 +1,5 @@
 """The optimizers' steps in `portable/1`. Each uses the gradient's memory as scratch."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from poul.engine.network.kernel import Span
 from poul.engine.network.portable import functions
 from poul.engine.network.portable.exact import constant
+from poul.engine.network.stepping import adam_scalars
 
 
 def _decay_and_add(moment: Tensor, decay: float, term: Tensor) -> None:
@@ -45,16 +45,4 @@ def adamw(span: Span, lr: float, steps: int) -> None:
 
 @lru_cache(1)
 def _adam_scalars(beta1: float, beta2: float, eps: float, lr: float, steps: int) -> tuple[Tensor, ...]:
-    root = math.sqrt((1.0 - _power(beta2, steps)) / (1.0 - beta2))
-    size = lr * (1.0 - beta1) / (1.0 - _power(beta1, steps)) * root
-    return torch.from_numpy(np.array([max(eps * root, functions.TINY), size], np.float32)).unbind()
-
-
-def _power(base: float, exponent: int) -> float:
-    """By squaring, since libraries' `pow` differ."""
-    result = 1.0
-    for bit in f"{exponent:b}":
-        result *= result
-        if bit == "1":
-            result *= base
-    return result
+    return torch.from_numpy(np.array(adam_scalars(beta1, beta2, eps, lr, steps), np.float32)).unbind()

@@ -1,0 +1,151 @@
+"""The rules around a step that the reference and the fast path share. None of them needs torch."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poul.engine.learner import Learner, Steps
+from poul.engine.network.dp.scaling import fit_privately
+from poul.engine.network.program.program import STEP_COUNT, Program, Tensor, check_types, parameter_groups
+from poul.engine.network.rates import stage_rate
+from poul.engine.network.scaling import Scaling
+from poul.protocol.errors import InputError, Invalid
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Type
+from poul.protocol.plan import Group, Plan
+
+# Frozen tensors are in no checkpoint, so a release must be able to draw them without the seed.
+FROZEN_SEED = bytes(32)
+ALIGNMENT = 16  # elements; the gaps stay zero
+MODEST = 2.0**40  # with usual settings, one step from values below this cannot overflow
+SMALLEST_EPS = 2.0**-100
+
+
+class OutOfRange(InputError):
+    """A record holds a token or a class that the model does not have."""
+
+
+def check_range(index: Any, size: int, what: str) -> None:
+    low, high = int(index.min()), int(index.max())
+    if low < 0 or high >= size:
+        raise OutOfRange(f"a record holds the {what} {low if low < 0 else high}, outside 0 to {size - 1}")
+
+
+class Stepping(Learner):
+    """A network's learner. Its subclasses differ in where the tensors live and in what computes on them."""
+
+    program: Program
+    plan: Plan
+    scaling: Scaling
+
+    @abstractmethod
+    def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
+        """Train on one batch. Returns its loss, or NaN if the step was skipped and the state is unchanged."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Undo what forward passes since the last update did to the buffers."""
+
+    @abstractmethod
+    def _settle(self) -> None:
+        """Remember the buffers as they are, for `discard`."""
+
+    def advance(self, steps: Steps[Any], step: int) -> float:
+        self.begin(steps, step)
+        schedule = steps.schedule
+        return self.step(steps.batch(step), schedule.stream_key, step, stage_rate(schedule, step))
+
+    def begin(self, steps: Steps[Any], step: int) -> None:
+        """Step 0 fits the vocabularies to the stage's members, and in a shard's first stage the scales."""
+        if steps.fits and step == 0:
+            self.fit(steps.chunks, steps.schedule.stream_key)
+        if step == 0:
+            self.scaling.fit_vocabularies(steps.chunks)
+
+    def fit(self, chunks: Callable[[], Iterable[Bytes]], key: bytes | None = None) -> None:
+        """A private plan draws the fit's noise from `key`."""
+        if self.plan.privacy is None:
+            return self.scaling.fit(chunks)
+        if key is None:
+            raise ValueError("a private plan's fit needs the stage's secret key")
+        return fit_privately(self.scaling, chunks, self.plan.privacy, key)
+
+    def _finish(self, loss: float, sound_buffers: bool, update: Callable[[], bool]) -> float:
+        """Every step that has a gradient ends here."""
+        if not math.isfinite(loss):
+            return self._skip("the loss was not finite")
+        if not sound_buffers:
+            return self._skip("batch norm's statistics were not finite")
+        if not update():
+            return self._skip("the gradient or the update was not finite")
+        self._settle()
+        return loss + 0.0
+
+    def _skip(self, reason: str) -> float:
+        self.discard()
+        self.skipped_because = reason
+        return math.nan
+
+
+def check_loadable(state: Tensors, types: Mapping[str, Type]) -> None:
+    """Raises `Invalid` for an untrusted state that no training could give."""
+    check_types(state, types)
+    if STEP_COUNT in types and not 0 <= state[STEP_COUNT] <= 2**62:
+        raise Invalid("the state's count of steps is out of range")
+    for name in types:
+        if not np.isfinite(state[name]).all():
+            raise Invalid(f"the state's tensor {name!r} holds values that are not finite")
+
+
+def mean_loss(losses: Sequence[float]) -> float:
+    """A step's loss from those of its micro-batches: summed in order in float64, then rounded to float32."""
+    total = 0.0
+    for loss in losses:  # the built-in `sum` rounds differently from Python 3.12 on
+        total += loss
+    return float(np.float32(total / len(losses)))
+
+
+class Stretch(NamedTuple):
+    """Where an optimizer's group, and each of its parameters, lies in the flat vector of weights."""
+
+    group: Group
+    place: slice
+    parameters: list[tuple[Tensor, slice]]
+
+
+def stretches(program: Program, plan: Plan) -> list[Stretch]:
+    found, end = [], 0
+    for group, tensors in zip(plan.groups, parameter_groups(program, plan), strict=True):
+        first, parameters = end, []
+        for tensor in tensors:
+            parameters.append((tensor, slice(end, end + tensor.type.size)))
+            end += -(-tensor.type.size // ALIGNMENT) * ALIGNMENT
+        found.append(Stretch(group, slice(first, end), parameters))
+    return found
+
+
+def tame(group: Group, rate: float) -> bool:
+    """With such settings, modest gradients cannot carry a modest state out of float32's range."""
+    lr, decay = abs(group.lr * rate), group.weight_decay
+    damped = max(group.momentum, *group.betas) <= 1 - 2**-20 and group.betas[0] ** 2 < group.betas[1]
+    return damped and lr <= 2**10 and decay <= 1 and lr * decay <= 1 and group.eps >= 2**-60
+
+
+def adam_scalars(beta1: float, beta2: float, eps: float, lr: float, steps: int) -> tuple[float, float]:
+    """In portable Adam, what is added to the second moment's root, and what multiplies the quotient."""
+    root = math.sqrt((1.0 - _power(beta2, steps)) / (1.0 - beta2))
+    return max(eps * root, SMALLEST_EPS), lr * (1.0 - beta1) / (1.0 - _power(beta1, steps)) * root
+
+
+def _power(base: float, exponent: int) -> float:
+    """By squaring, since libraries' `pow` differ."""
+    result = 1.0
+    for bit in f"{exponent:b}":
+        result *= result
+        if bit == "1":
+            result *= base
+    return result
