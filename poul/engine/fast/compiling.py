@@ -4,6 +4,8 @@ numba notices a change only in the file of a cached kernel. So a kernel calls no
 """
 
 import functools
+import logging
+import pickle
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -34,19 +36,32 @@ def part(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For a short part, which is to be compiled into the loop that calls it."""
-    return cast(
-        Function,
-        numba.njit(forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True, **OPTIONS)(function),
-    )
+    options = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def entry(function: Callable[..., None], signature: Any) -> Any:
     """A kernel with a C signature, to be called by its `address`. It is compiled or loaded now."""
     try:
-        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
-    except (RuntimeError, OSError):
+        compiled = numba.cfunc(signature, cache=True, **OPTIONS)(function)
+    except (
+        RuntimeError,
+        OSError,
+        EOFError,
+        pickle.UnpicklingError,
+    ):  # no place for a cache, or a damaged one
         _warn_of_no_cache()
-        return numba.cfunc(signature, **OPTIONS)(function)
+        compiled = numba.cfunc(signature, **OPTIONS)(function)
+    if not compiled.cache_hits:
+        _announce()
+    return compiled
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger(__name__).warning(
+        "Compiling poul's kernels for this machine, which takes some seconds."
+    )
 
 
 @functools.cache

@@ -86,6 +86,7 @@ class NetworkRecipe(Recipe):
         return type(self)(self.program, self.plan, fast=False)
 
     def context(self, device: str = "cpu", threads: int = 1) -> AbstractContextManager[None]:
+        threads = threads if self.plan.arithmetic == PORTABLE else 1  # native bits would depend on them
         return controlled(device, threads) if self._uses_torch(device) else controlled_numpy(threads)
 
     def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "Stepping":

@@ -157,7 +157,7 @@ class _Pass:
         call = Call(Once() if all(fixed) else self._script, settings.ints, node.reals, result, wanted, fixed)
         plan = planning(node, settings.ints, result, _operand_types(node, self._types))
         y, backward = plan(call, *map(self._values.get, node.inputs))
-        assert (y.dtype.name, y.shape) == result, (
+        assert Type(y.dtype.name, y.shape) == result, (
             f"{node.op} is planned with another type than its rule gives"
         )
         if all(fixed):

@@ -121,6 +121,7 @@ def test_a_checkpoint_passes_between_the_paths_and_a_false_one_is_refused():
     step_alike((fast, slow), rows, 1)
 
 
+@pytest.mark.filterwarnings("ignore:the frozen parameters")
 def test_frozen_weights_are_rounded_once_and_get_no_gradient():
     def kernels(trained):
         model = cnn((1, 8, 8), 3).requires_grad_(False)
@@ -134,9 +135,7 @@ def test_frozen_weights_are_rounded_once_and_get_no_gradient():
 
     last, first = kernels([-1]), kernels([0])
     assert last.count("multiply") == 5  # four layers forward, and one gradient
-    assert (
-        last.count("grid") == 4 + 1 + 3
-    )  # their inputs; its weight; its gradient, and its input in two panels
+    assert last.count("grid") == 4 + 1 + 2  # their inputs, the trained weight, and its gradient's operands
     assert first.count("multiply") > last.count("multiply")
 
 

@@ -1,4 +1,4 @@
-"""Every fused operator gives the reference's bits, forward and back, whatever the shapes, strides and values."""
+"""Every fused operator gives the reference's bits, forward and back, on any shapes, strides and values."""
 
 import numpy as np
 import pytest

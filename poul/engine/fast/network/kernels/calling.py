@@ -1,5 +1,7 @@
 """How a kernel is compiled, and the loop that runs a table of calls on any number of threads."""
 
+# mypy: allow-untyped-calls
+
 import ctypes
 import functools
 import inspect
@@ -10,10 +12,9 @@ from typing import Any, get_args
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from poul.engine.fast.compiling import entry
-from poul.engine.fast.network.kernels.lanes import Integers, at
+from poul.engine.fast.network.kernels.lanes import Integers, at, instruction
 from poul.protocol.hashing import tagged
 
 # A row of the table: the kernel's address, its numbers of items and of pieces, and its arguments.
@@ -49,7 +50,7 @@ def _version() -> str:
     return tagged("kernels", *(file.read_bytes() for file in shared)).hex()[:8]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _invoke(_: Any, row: Any, first: Any, last: Any) -> Any:
     """A C function ignores arguments beyond its own, so all kernels are called alike."""
 
@@ -61,14 +62,14 @@ def _invoke(_: Any, row: Any, first: Any, last: Any) -> Any:
     return types.void(row, types.int64, types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _count(_: Any, counter: Any) -> Any:
     """Adds one atomically, and gives the number before."""
     one = ir.IntType(64)(1)
     return types.int64(counter), lambda c, builder, s, v: builder.atomic_rmw("add", v[0], one, "acq_rel")
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _read(_: Any, counter: Any) -> Any:
     return types.int64(counter), lambda c, builder, s, v: builder.load_atomic(v[0], "acquire", 8)
 

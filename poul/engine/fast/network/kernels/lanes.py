@@ -3,6 +3,8 @@
 Each operator is one IEEE operation in every lane. A scalar operand is first rounded to the lanes' type.
 """
 
+# mypy: allow-untyped-calls
+
 import operator
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -15,6 +17,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 WIDTH = 8
 WORD = ir.IntType(32)
 
+instruction: Callable[[Any], Any] = intrinsic  # what it makes is called without its first parameter
+
 Vector = Any
 Singles = Annotated[Any, types.float32]  # pointers
 Doubles = Annotated[Any, types.float64]
@@ -22,14 +26,14 @@ Integers = Annotated[Any, types.int64]
 Shorts = Annotated[Any, types.uint16]
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(f"Lanes({element})")
 
 
 @register_model(Lanes)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), WIDTH))
 

@@ -1,11 +1,12 @@
 """The exact matrix product. It reads through tables of offsets, so a convolution copies no patches."""
 
+# mypy: allow-untyped-calls
+
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from poul.engine.fast.compiling import inlined
 from poul.engine.fast.network.kernels.calling import Kernel
@@ -17,6 +18,7 @@ from poul.engine.fast.network.kernels.lanes import (
     add_product,
     at,
     given,
+    instruction,
     load,
     narrow,
     spread,
@@ -29,7 +31,7 @@ TILE = 6  # rows whose sums stay in registers
 MOST_ROWS, MOST_PANELS, DEPTH = 8 * TILE, 16, 256
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _scratch(_: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums = cgutils.alloca_once(
@@ -41,7 +43,7 @@ def _scratch(_: Any) -> Any:
     return types.CPointer(types.float64)(), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _stay_rolled(_: Any) -> Any:
     """No instruction, but it keeps LLVM from unrolling a loop, which would spill the sums."""
 

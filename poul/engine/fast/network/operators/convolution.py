@@ -44,7 +44,7 @@ def _windows(
 ) -> Array:
     """A view by record, position (2 axes), place in the window (2 axes) and channel."""
     reach = [dilation[i] * (window[i] - 1) + 1 for i in (0, 1)]
-    view = sliding_window_view(images, reach, (1, 2))  # type: ignore[call-overload]
+    view = sliding_window_view(images, reach, (1, 2))
     return np.moveaxis(view[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]], 3, -1)
 
 
