@@ -53,6 +53,7 @@ def verify(
     device: str = "cpu",
     reference: bool = False,
     workers: int = 1,
+    threads: int = 1,
     scheduler: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress | None = None,
@@ -81,6 +82,7 @@ def verify(
         accept=dict(accept or {}),
         device=device,
         reference=reference,
+        threads=threads,
         limits=limits,
     )
     if options.model and is_converted(options.model):

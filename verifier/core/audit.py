@@ -98,4 +98,4 @@ class Audit:
     def setting(self) -> Setting:
         assert self.book and self.recipe, "check 2 establishes both"
         recipe = self.recipe.reference() if self.options.reference else self.recipe
-        return Setting(self.bundle, self.book.seed, recipe, self.options.device)
+        return Setting(self.bundle, self.book.seed, recipe, self.options.device, self.options.threads)

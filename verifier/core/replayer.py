@@ -1,12 +1,13 @@
 """The tasks that compute: a shard's first state, and the replay of its steps."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from poul.engine.learner import Learner, Steps
+from poul.engine.learner import Learner, Recipe, Steps
 from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import StateDigest, pack_losses
 from poul.protocol.files.tensors import Tensors
@@ -67,16 +68,25 @@ class TaskResult(NamedTuple):
 def check_start(task: StartTask) -> Finding | None:
     setting, schedule, recipe = task.setting, task.claim.schedule, task.setting.recipe.reference()
     try:
+        if setting.recipe.has_fast_path:
+            with suppress(Invalid, Undecidable):  # only the reference path may accuse
+                if _starts_as_claimed(task, setting.recipe):
+                    return None
+        if _starts_as_claimed(task, recipe):
+            return None
         with recipe.context(setting.device):
-            learner = recipe.learner(setting.base(), setting.device)
-            learner.initialise(setting.seed, schedule.shard)
-            if StateDigest.of(learner.state()) == task.claim.states[0]:
-                return None
             if not recipe.passes_selftest(setting.device):
                 raise Undecidable(f"the shard's initial state differs, but {NOT_PORTABLE}")
         raise Invalid("the shard does not start from the state that the seed gives")
     except (Invalid, Undecidable) as error:
         return Finding.of("evidence", error, schedule.shard, schedule.slice)
+
+
+def _starts_as_claimed(task: StartTask, recipe: Recipe) -> bool:
+    with recipe.context(task.setting.device):
+        learner = recipe.learner(task.setting.base(), task.setting.device)
+        learner.initialise(task.setting.seed, task.claim.schedule.shard)
+        return StateDigest.of(learner.state()) == task.claim.states[0]
 
 
 def replay(task: ReplayTask) -> TaskResult:
@@ -94,7 +104,7 @@ def replay(task: ReplayTask) -> TaskResult:
 
 def _replay_legs(task: ReplayTask) -> dict[Leg, TaskResult]:
     results, replayer = {leg: TaskResult([], []) for leg in task.legs}, None
-    with task.setting.recipe.context(task.setting.device):
+    with task.setting.recipe.context(task.setting.device, task.setting.threads):
         for leg, result in results.items():
             claim = task.claims[leg.slice]
             try:

@@ -12,6 +12,7 @@ INCONCLUSIVE = 3
 @json_option
 def command(device: str, as_json: bool) -> None:
     """Learn whether this machine computes portable arithmetic. Exits with 3 if it does not."""
+    from poul.engine.fast.network.choosing import passes_every_check
     from poul.engine.network import machine, selftest
     from poul.engine.trees import selftest as trees
     from poul.engine.trees.path import REFERENCE
@@ -21,17 +22,19 @@ def command(device: str, as_json: bool) -> None:
     machine.use_one_thread()
     checks, here = selftest.run_checks(device), machine.describe(device)
     checks |= {f"trees, {name}": ok for name, ok in trees.run_checks(REFERENCE).items()}
-    passed, fast = all(checks.values()), fastest_path() is not REFERENCE
+    passed = all(checks.values())
+    fast = {"networks": passes_every_check(), "trees": fastest_path() is not REFERENCE}
     conclusion = (
         f"This machine computes {PORTABLE}."
         if passed
         else f"This machine does not compute {PORTABLE}. Do not record portable runs on it; "
         "verifying one here gives `inconclusive`."
     )
-    result = {"arithmetic": PORTABLE, "passed": passed, "checks": checks, "fast_path": fast}
+    result = {"arithmetic": PORTABLE, "passed": passed, "checks": checks, "fast_path": all(fast.values())}
     lines = [f"{'ok' if ok else 'FAILED':7}{name}" for name, ok in checks.items()]
-    slow = "FAILED the trees' fast path, so the far slower reference path takes its place"
-    lines.append("ok     the trees' fast path" if fast else slow)
+    for kind, ok in fast.items():
+        slow = f"FAILED the {kind}' fast path, so the slower reference path takes its place"
+        lines.append(f"ok     the {kind}' fast path" if ok else slow)
     emit(
         as_json,
         result | {"torch": here.torch, "device": here.device},

@@ -64,6 +64,9 @@ if TYPE_CHECKING:
     "--reference", is_flag=True, help="Replay without compiled kernels: slower, with less to trust."
 )
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Processes that replay.")
+@click.option(
+    "--threads", type=click.IntRange(min=1), default=1, help="For each worker, on a portable network."
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster.")
 @limit_option
 @click.option("--html", type=new_file, help="Write a report as one HTML page.")

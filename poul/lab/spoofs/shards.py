@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from poul.engine.learner import Steps
+from poul.engine.network.recipe import NetworkRecipe
 from poul.protocol.files.evidence import Opening
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -42,7 +43,10 @@ class Shard:
         return cls(ledger, number, members, found.salts, found.rows, {stage.slice: stage for stage in stages})
 
     def learner(self) -> OwnLearner:
-        return self.ledger.recipe.learner(evidence_files.read_base(self.ledger.paths.root))
+        """A network's is the reference learner, whose gradients and tensors the attacks reach into."""
+        recipe = self.ledger.recipe
+        recipe = recipe.reference() if isinstance(recipe, NetworkRecipe) else recipe
+        return recipe.learner(evidence_files.read_base(self.ledger.paths.root))
 
     def steps(self, learner: OwnLearner, slice_index: int) -> Steps[OwnLearner]:
         return Steps(learner, self.schedules[slice_index], self.rows, slice_index == min(self.schedules))

@@ -1,6 +1,7 @@
 """Handing out what the shards owe, or have lost, and releasing it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from poul.protocol.errors import InputError
@@ -21,6 +22,7 @@ class Compute(TypedDict, total=False):
     """Where training runs. Under `portable` none of it changes the weights."""
 
     workers: int
+    threads: int
     device: str
     scheduler: str | None
     progress: Progress | None
@@ -29,8 +31,8 @@ class Compute(TypedDict, total=False):
 def require_compute(compute: Compute) -> None:
     """Call it before anything is logged. A cluster's devices are for its workers to check."""
     refuse_unknown(list(compute), list(Compute.__annotations__))
-    if compute.get("workers", 1) < 1:
-        raise InputError("workers must be at least 1")
+    if min(compute.get("workers", 1), compute.get("threads", 1)) < 1:
+        raise InputError("threads and workers must be at least 1")
     if compute.get("device", "cpu") != "cpu" and not compute.get("scheduler"):
         from poul.engine.network.machine import open_device
 
@@ -125,7 +127,7 @@ def _run(writer: Writer, tasks: Sequence[ShardTask], compute: Compute) -> list[S
     sized = relay.arrange(tasks, 1 if scheduler else workers)
     finished = run_tasks(
         _train,
-        [task for task, _ in sized],
+        [replace(task, threads=compute.get("threads", 1)) for task, _ in sized],
         workers=workers,
         scheduler=scheduler,
         shared=writer.paths.log,

@@ -25,6 +25,7 @@ class ShardTask:
     steps: dict[int, int]  # of each stage to train, by slice: the shard's stages from some slice on
     log_bytes: int  # a task on a cluster may outlive its command, and this log
     stop: int | None = None  # a head start ends before this slice
+    threads: int = 1
 
 
 @dataclass

@@ -198,7 +198,7 @@ def _has_release_after(log: Path, length: int) -> bool:
 
 def train_shard(task: ShardTask, advance: Callable[[int], None] | None = None) -> ShardResult:
     recipe = load_recipe(task.program, task.plan)
-    with recipe.context(task.device):
+    with recipe.context(task.device, task.threads):
         work = ShardWork(task, recipe)
         with closing(work.recorders()) as recorders:
             for recorder in recorders:

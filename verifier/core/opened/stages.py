@@ -28,6 +28,7 @@ class Setting:
     seed: bytes
     recipe: Recipe
     device: str
+    threads: int = 1
 
     def checkpoint(self, name: str) -> Tensors:
         return self.bundle.read_tensors(name, self.recipe.state_bytes)

@@ -4,10 +4,11 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-from poul.engine.context import controlled_numpy
-from poul.engine.learner import Base
+from poul.engine.context import controlled, controlled_numpy
+from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.program.program import Program
 from poul.engine.network.stepping import Stepping
+from poul.engine.network.vectors import vectors
 from poul.protocol.plan import Plan
 
 
@@ -29,3 +30,19 @@ def fast_path(program: Program, plan: Plan) -> FastPath | None:
         cause = str(error)[:200]
     warnings.warn(f"poul's kernels cannot be used ({cause}), so networks take longer", stacklevel=1)
     return None
+
+
+def passes_every_check() -> bool:
+    """All the kernels' own runs, and on the fast path those that define the arithmetic."""
+    from poul.engine.network.selftest import outcome
+
+    own = vectors(__name__.rpartition(".")[0])
+    if not all(fast_path(vector.program, vector.plan) for vector in own):
+        return False
+    with controlled():
+        paths = ((vector, fast_path(vector.program, vector.plan)) for vector in vectors())
+        return all(
+            fast
+            and outcome(vector, learner=fast.learner(vector.program, vector.plan, NO_BASE)) == vector.digest
+            for vector, fast in paths
+        )
