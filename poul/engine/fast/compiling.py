@@ -36,8 +36,8 @@ def part(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For a short part, which is to be compiled into the loop that calls it."""
-    options = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    unwrapped: dict[str, Any] = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **unwrapped, **OPTIONS)(function))
 
 
 def entry(function: Callable[..., None], signature: Any) -> Any:

@@ -1,5 +1,7 @@
 """Any other operator runs on its reference kernel, within the same script."""
 
+from typing import Any
+
 import torch
 
 from poul.engine.fast.network.memory import Array
@@ -14,7 +16,7 @@ def borrow(operator: Operator, call: Call, *operands: Array | None) -> Traced:
     assert operator.kernels, "an operator with operands has kernels"
     script, (dtype, shape), reference = call.script, call.result, imported(operator.kernels.portable)
     settings = kernel.Call(call.ints, call.reals, kernel.DTYPES[dtype], call.wanted)
-    tape: list[kernel.Backward] = []
+    tape: list[Any] = []
     first, traced = operands[0], any(call.wanted) and dtype == "float32" and operator.passes_gradient
     alike = first is not None and first.ndim == len(shape)
     y = empty_in(script, shape, memory_order(first) if alike else range(len(shape)), dtype)  # type: ignore[arg-type]
