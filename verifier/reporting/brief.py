@@ -34,7 +34,7 @@ class Earlier:
         if self.statement is None:
             return "it is only a head"
         if not self.pinned:
-            return "the key that signed it was not pinned (--auditor-key)"
+            return "its signer is not the auditor whose key was given (--auditor-key)"
         if not self.trusted:
             return "an earlier poul, which checked less, issued it"
         if (self.trusted.verdict, self.trusted.assurance, self.trusted.complete) != ("accept", "exact", True):
