@@ -95,6 +95,8 @@ def _direction(state: Tensors, name: str, eps: float) -> NDArray[np.float64]:
 def _part(name: str) -> str:
     if name.startswith(OPTIMIZER_PREFIX):
         return OPTIMIZER_PREFIX + name.split("/")[1]
+    if name.startswith("average/"):
+        return "average"
     last = name.partition("/")[2].rpartition(".")[2]
     return last if last in RUNNING else "weights"
 

@@ -68,7 +68,9 @@ def _absent(audit: Audit, result: Result) -> Iterator[Note]:
     if (rows := audit.evidence.absent) is None:
         return
     if result.checks["evidence"] == "passed" and not result.twins:
-        named = "The receipts name the same data." if audit.options.receipts else "A mistyped row would pass too."
+        named = (
+            "The receipts name the same data." if audit.options.receipts else "A mistyped row would pass too."
+        )
         yield Note(
             "absent",
             f"No remaining record equals the auditor's {counted(len(rows), 'row')}. {named} "
