@@ -1,4 +1,4 @@
-"""Every figure of docs/scale.md and docs/planning.md.
+"""Every figure of docs/studies/scale.md and docs/studies/planning.md.
 
 python benchmarks/scale.py --fashion-mnist /usr/share/datasets/fashion-mnist [PART]...
 """

@@ -9,7 +9,7 @@ from poul.protocol.errors import InputError, LimitExceeded
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Raise one with `poul verify --limit NAME=VALUE`. docs/limits.md explains each."""
+    """Raise one with `poul verify --limit NAME=VALUE`. docs/reference.md explains each."""
 
     log_bytes: int = 2**31
     entry_bytes: int = 2**29

@@ -1,4 +1,7 @@
-"""A second verifier, written from docs/format.md. It imports nothing of poul, and does all but the replay."""
+"""A second verifier, written from docs/spec/format.md.
+
+It imports nothing of poul, and does all but the replay.
+"""
 
 import base64
 import hashlib

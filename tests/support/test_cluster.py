@@ -112,7 +112,10 @@ def test_here_in_a_pool_and_on_dask_one_seal_gives_one_model(dask):
 def test_a_failed_task_leaves_no_record_on_its_worker(dask, run):
     address, client, _, _ = dask
     for checkpoint in run.path.glob("evidence/*/stage-*.safetensors"):
-        checkpoint.write_bytes(b"")
+        status = checkpoint.stat()  # decay that the coordinator does not notice, so that the worker fails
+        checkpoint.write_bytes(bytes(status.st_size))
+        os.utime(checkpoint, ns=(status.st_atime_ns, status.st_mtime_ns))
+    os.utime(run.path / "private" / "checked")
     late = next(n for n in range(60) if run.forget(ids=id_of(n), dry_run=True).matched[0].slices == [2])
     with pytest.raises(InputError, match="missing or damaged"):
         run.forget(ids=id_of(late), scheduler=address)

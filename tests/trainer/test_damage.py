@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from torch import nn
 
@@ -11,6 +12,7 @@ import verifier
 from poul.protocol.files.tensors import dump_tensors
 from poul.protocol.log.entries import Stage
 from poul.protocol.log.frames import read_log
+from poul.protocol.schedule import Schedule
 from tests.places import ROOT
 from tests.runs import cli, files_of, id_of, people, record
 from tests.trainer.faults import fresh_copy
@@ -122,12 +124,19 @@ def test_a_lost_opening_is_trained_and_logged_again(tmp_path, pending):
     assert (result.verdict, result.model_digest, result.run.pending_requests) == ("accept", digest, pending)
 
 
+def test_a_run_is_never_rejected_while_it_is_being_mended(tmp_path):
+    run, verdicts = record(tmp_path / "run", people(range(30)), shards=1), set()
+    next(run.path.glob("evidence/*/stage-0-*.opening")).unlink()
+    run.train(progress=lambda *_: verdicts.add(verifier.verify(run.path).verdict))
+    assert verdicts == {"inconclusive"} and accepted(run.path)
+
+
 def test_native_bits_that_now_differ_are_logged_again(tmp_path, monkeypatch):
     run = record(tmp_path / "run", arithmetic="native")
     before = run.train()
     for checkpoint in run.path.glob("evidence/*/stage-0-*.safetensors"):
         checkpoint.unlink()
-    monkeypatch.setattr("poul.engine.network.learner.stage_rate", lambda *_: 0.5)  # as another machine might
+    monkeypatch.setattr(Schedule, "batch", lambda *_: np.arange(8) % 2)  # other bits, as from another machine
     after = run.train()
     assert (after.steps, after.head != before.head) == (after.live_steps, True)
     assert after.model_digest != before.model_digest and accepted(run.path)

@@ -21,7 +21,6 @@ from poul.hooks.loop.mirror import Mirror, sealed_part
 from poul.hooks.loop.optimizer import PlannedOptimizer
 from poul.hooks.loop.stage import Stage
 from poul.protocol.errors import InputError
-from poul.protocol.files import evidence
 from poul.serving.modules import ProgramModule, as_input, bind, nested
 from poul.trainer.journal.writer import Access, writing
 from poul.trainer.outcome import Outcome, outcome
@@ -192,7 +191,7 @@ class Loop:
 def _discard(recorder: StageRecorder[NetworkLearner]) -> None:
     """The opening goes first: it is what marks a stage as finished."""
     stem = stem_of(recorder.steps.schedule)
-    opening = recorder.root / evidence.opening_name(stem)
+    opening = recorder.root / recorder.opening_name
     for path in [opening, *opening.parent.glob(f"{(recorder.root / stem).name}*")]:
         disk.remove(path)
 

@@ -1,4 +1,4 @@
-"""Requests that depend on the model's answers, after Gupta et al. 2021. See docs/adaptive.md."""
+"""Requests that depend on the model's answers, after Gupta et al. 2021. See docs/studies/adaptive.md."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -22,7 +22,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Arm:
-    """All trials at one noise multiplier. docs/adaptive.md explains each field."""
+    """All trials at one noise multiplier. docs/studies/adaptive.md explains each field."""
 
     noise: float
     epsilon: float | None

@@ -1,4 +1,4 @@
-"""Cheaper answers to one request, beside exact retraining. docs/approximate.md explains the study."""
+"""Cheaper answers to one request, beside exact retraining. docs/studies/approximate.md explains the study."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence

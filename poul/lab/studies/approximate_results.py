@@ -37,7 +37,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Method:
-    """docs/approximate.md explains each field."""
+    """docs/studies/approximate.md explains each field."""
 
     accuracy: Estimate
     steps: int

@@ -76,9 +76,9 @@ class Inspection:
         """Of guarded files whose other copy is sound."""
         return [f.faulty[0] for name in names if len((f := self._ledger.files[name]).faulty) == 1]
 
-    def opening(self, stage: LoggedStage) -> Opening | None:
+    def opening(self, stage: LoggedStage, name: str = "") -> Opening | None:
         """Only if it opens the stage's entry."""
-        opening = evidence_files.find_opening(self._root, stage.stem)
+        opening = evidence_files.find_opening(self._root / (name or evidence.opening_name(stage.stem)))
         with suppress(Invalid):
             logged = stage.entry.checkpoints, stage.entry.machine
             if opening and (opening.commitments(self._book.plan.segment), opening.machine) == logged:

@@ -5,6 +5,7 @@ finish an interrupted command, and erase again what a file from a backup has bro
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import filelock
@@ -32,6 +33,7 @@ def settle(ledger: Ledger, inspection: Inspection) -> list[str]:
     if book.awaits_nonce:
         return mended
     _distribute(ledger, inspection)
+    _adopt_openings(ledger, inspection)
     try:
         mended += _settle_model(ledger, inspection)
     except OSError:
@@ -52,6 +54,20 @@ def manifest_bytes(ledger: Ledger, sizes: Mapping[int, int], last: Mapping[int, 
     return wire.encode(
         manifest_for(book.origin, book.seal, secrets.schema, secrets.schema_salt, sizes, salts)
     )
+
+
+def _adopt_openings(ledger: Ledger, inspection: Inspection) -> None:
+    """Of the stages that were trained again, once the log commits to how they came out."""
+    root = ledger.paths.root
+    for stage in chain(*ledger.book.live.values()):
+        name = evidence_files.unlogged_name(stage.stem)
+        if not (root / name).exists():
+            continue
+        if inspection.opening(stage, name):
+            disk.rename(root / name, root / evidence.opening_name(stage.stem))
+            disk.sync((root / name).parent)
+        elif inspection.opening(stage):
+            disk.remove_all([root / name])
 
 
 def _settle_model(ledger: Ledger, inspection: Inspection) -> Iterator[str]:

@@ -20,6 +20,8 @@ from poul.protocol.limits import Limits
 from poul.protocol.schedule import Schedule
 from poul.trainer.store import disk
 
+UNLOGGED = ".new"
+
 # The trainer's own files are not hostile, and may outgrow what an auditor takes by default.
 OWN_FILES = Limits(
     log_bytes=2**62, entry_bytes=2**32, entries=2**62, file_bytes=2**62, stage_draws=2**62, log_draws=2**62
@@ -99,16 +101,28 @@ def kept_steps(schedule: Schedule) -> list[int]:
     return [schedule.segment_steps(segment).stop for segment in range(first, schedule.segments)]
 
 
-def find_opening(root: Path, stem: str) -> Opening | None:
+def unlogged_name(stem: str) -> str:
+    """Where a logged stage that is trained again puts its opening, until the log is known to commit to it.
+
+    Without its opening, a verifier does not judge the stage's files, so it cannot catch them half written.
+    """
+    return evidence.opening_name(stem) + UNLOGGED
+
+
+def find_opening(path: Path) -> Opening | None:
     with suppress(FileNotFoundError, Invalid, Undecidable):
-        data = (root / evidence.opening_name(stem)).read_bytes()
+        data = path.read_bytes()
         opening = wire.decode(data, Opening, "an opening")
         return opening if wire.encode(opening) == data else None
     return None
 
 
+def newest_opening(root: Path, stem: str) -> Opening | None:
+    return find_opening(root / unlogged_name(stem)) or find_opening(root / evidence.opening_name(stem))
+
+
 def read_opening(root: Path, stem: str) -> Opening:
-    if (opening := find_opening(root, stem)) is None:
+    if (opening := newest_opening(root, stem)) is None:
         raise damaged(root / evidence.opening_name(stem))
     return opening
 

@@ -116,6 +116,7 @@ def tasks_from(writer: Writer, firsts: Mapping[int, int], size: int, device: str
                 index: stage.steps for index, stage in book.called_for(shard, size).items() if index >= first
             },
             log_bytes=writer.ledger.log.reader.length,
+            logged=frozenset(stage.entry.key for stage in book.live.get(shard, ())),
         )
         for shard, first in sorted(firsts.items())
     ]

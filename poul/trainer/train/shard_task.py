@@ -24,6 +24,7 @@ class ShardTask:
     members: Members
     steps: dict[int, int]  # of each stage to train, by slice: the shard's stages from some slice on
     log_bytes: int  # a task on a cluster may outlive its command, and this log
+    logged: frozenset[bytes] = frozenset()  # the keys of the shard's live stages
     stop: int | None = None  # a head start ends before this slice
     threads: int = 1
 

@@ -54,6 +54,7 @@ class StageRecorder(Generic[AnyLearner]):
     salt: bytes
     states: list[StateDigest]
     machine: Machine | None
+    opening_name: str
     losses: list[float] = field(default_factory=list)
     opening: Opening | None = None
 
@@ -71,7 +72,7 @@ class StageRecorder(Generic[AnyLearner]):
             )
         if last:
             self.opening = Opening(self.salt, tuple(self.states), pack_losses(self.losses), self.machine)
-            disk.write(self.root / evidence.opening_name(stem_of(schedule)), wire.encode(self.opening))
+            disk.write(self.root / self.opening_name, wire.encode(self.opening))
 
     def train(self, advance: Callable[[int], None] | None = None) -> None:
         schedule = self.steps.schedule
@@ -117,7 +118,8 @@ class ShardWork:
                 self.result.add(stage_entry(schedule, opening), opening)
                 written += _file_names(schedule)
             for name in [*written, evidence.shard_directory(task.shard)]:
-                disk.sync(task.root / name)
+                if (task.root / name).exists():  # an opening has one of its two names
+                    disk.sync(task.root / name)
 
     def _owed(self) -> Iterator[Schedule]:
         task, logged = self.task, None
@@ -136,7 +138,7 @@ class ShardWork:
     def _finished_earlier(self, schedule: Schedule) -> Opening | None:
         """A stage that is logged, or that an interrupted command finished, if all of it is on the disk."""
         root = self.task.root
-        opening = evidence_files.find_opening(root, stem_of(schedule))
+        opening = evidence_files.newest_opening(root, stem_of(schedule))
         if opening is None or len(opening.states) != schedule.segments + 1:
             return None
         if len(opening.losses) != 4 * schedule.steps or (
@@ -156,11 +158,16 @@ class ShardWork:
         elif not self._learner_is_there:
             self.learner.load(evidence_files.read_checkpoint(task.root, *self._end, self._end[0].steps))
         start = self._end[1].states[-1] if self._end else StateDigest.of(self.learner.state())
-        earlier = evidence_files.find_opening(task.root, stem_of(schedule))
+        earlier = evidence_files.newest_opening(task.root, stem_of(schedule))
         salt = earlier.salt if earlier else task.entropy.draw("stage-salt", SALT_BYTES, schedule.key.hex())
         self.result.started = self.result.started or time.time()
         steps = Steps(self.learner, schedule, self.rows, fits=self._end is None)
-        return StageRecorder(task.root, steps, salt, [start], self._recipe.machine(task.device))
+        name = evidence.opening_name(stem_of(schedule))
+        unlogged = evidence_files.unlogged_name(stem_of(schedule))
+        if schedule.key in task.logged:
+            disk.remove_all([task.root / name, task.root / unlogged])
+            name = unlogged
+        return StageRecorder(task.root, steps, salt, [start], self._recipe.machine(task.device), name)
 
     def _finish(self, recorder: StageRecorder[Any]) -> Opening:
         schedule = recorder.steps.schedule
@@ -177,10 +184,8 @@ class ShardWork:
 
 def _file_names(schedule: Schedule) -> list[str]:
     stem = stem_of(schedule)
-    return [
-        evidence.opening_name(stem),
-        *(evidence.checkpoint_name(stem, done) for done in kept_steps(schedule)),
-    ]
+    checkpoints = (evidence.checkpoint_name(stem, done) for done in kept_steps(schedule))
+    return [evidence.opening_name(stem), evidence_files.unlogged_name(stem), *checkpoints]
 
 
 def _has_release_after(log: Path, length: int) -> bool:

@@ -1,0 +1,119 @@
+"""The rules that format 2 adds, on entries made by hand. Check 2's tests cover the rest on real logs."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from poul.protocol.digests import DigestIndex, as_strings, sorting
+from poul.protocol.errors import Invalid
+from poul.protocol.log.entries import FORMAT_2, Release, Request, Roster, Stage, Upgrade
+from poul.protocol.rulebook import Rulebook
+from tests.protocol.handmade import PLAN, seal
+
+DATE = "2026-01-01"
+UPGRADE = Upgrade(requires=(FORMAT_2,))
+
+
+def digest(number):
+    return number.to_bytes(4, "big") + bytes(28)
+
+
+def roster(numbers, **fields):
+    digests = b"".join(map(digest, numbers))
+    return Roster(digests, digests, **fields)
+
+
+def opened(version):
+    first = roster(range(40), requires=(FORMAT_2,) * (version == 2))
+    book = Rulebook("poul/" + "0" * 64, seal(roster=first.digest()))
+    book.take(first)
+    release(book)
+    return book
+
+
+def release(book, serves=None):
+    """Takes the stages that are owed at that size, and their release."""
+    size, tips = serves or book.size, {}
+    for shard in book.membership.used_shards:
+        live = {stage.entry.key: stage.index for stage in book.live.get(shard, ())}
+        for stage in book.called_for(shard, size).values():
+            if stage.key not in live:
+                checkpoints = bytes(32 * (stage.segments + 1))
+                entry = Stage(shard, stage.slice, stage.key, bytes(32), bytes(16 * stage.steps), checkpoints)
+                book.take(replace(entry, parent=tips.get(shard), serves=serves))
+            tips[shard] = live.get(stage.key, book.size - 1)
+    book.take(Release(tuple(tips.values()), digest(sum(tips.values())), DATE, serves))
+
+
+def test_a_release_honours_only_the_requests_below_the_size_that_it_serves():
+    book = opened(2)
+    for number in (1, 2):
+        book.take(Request(digest(number), DATE))
+    late = book.size - 1
+    release(book, serves=late)
+    assert (list(book.pending), sum(book.sizes.values())) == ([late], 39)
+    release(book)
+    assert (book.pending, sum(book.sizes.values()), book.owed(book.size)) == ({}, 38, {})
+
+
+@pytest.mark.parametrize(
+    ("version", "serves", "fault"),
+    [(2, 2, "less of the log"), (2, 1, "never had"), (2, 10**6, "never had"), (1, 8, "format 1")],
+)
+def test_a_size_that_cannot_be_served(version, serves, fault):
+    book = opened(version)
+    with pytest.raises(Invalid, match=fault):
+        book.judge(replace(book.release, serves=serves))
+
+
+def test_the_same_stages_give_the_same_model():
+    book = opened(1)
+    book.judge(book.release)
+    with pytest.raises(Invalid, match="another model"):
+        book.judge(replace(book.release, model=b"\1" * 32))
+
+
+@pytest.mark.parametrize(("version", "allowed"), [(1, {None}), (2, {PLAN.slices - 1, PLAN.slices})])
+def test_which_slices_a_later_roster_may_name(version, allowed):
+    book = opened(version)
+    for index in (None, *range(PLAN.slices + 2)):
+        if index in allowed:
+            book.judge(roster([50], slice=index))
+        else:
+            with pytest.raises(Invalid, match="last slice"):
+                book.judge(roster([50], slice=index))
+
+
+def test_an_upgrade_folds_the_added_slices_from_its_own_entry_on():
+    book, added = opened(1), np.arange(40, 43)
+    for number in (50, 51, 52):
+        book.take(roster([number]))
+    release(book)
+    book.take(UPGRADE)
+    assert book.membership.slices(added, book.served).tolist() == [3, 4, 5]
+    assert book.membership.slices(added, book.size).tolist() == [3, 3, 3]
+    book.take(roster([53], slice=4))
+    release(book)
+    assert {stage.entry.slice for stages in book.live.values() for stage in stages} == {0, 1, 2, 3, 4}
+    with pytest.raises(Invalid, match="already"):
+        book.judge(UPGRADE)
+
+
+def test_only_an_upgrade_changes_the_format_later():
+    with pytest.raises(Invalid, match="not an upgrade"):
+        opened(1).judge(Request(digest(1), DATE, requires=(FORMAT_2,)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_digest_index_agrees_with_a_dict(seed):
+    """Few byte values make repeats, shared prefixes and trailing zeros common."""
+    chance, index, first, count = np.random.default_rng(seed), DigestIndex(), {}, 0
+    for _ in range(30):
+        digests = chance.choice(np.array([0, 0, 0, 0, 255], np.uint8), (chance.integers(0, 40), 12))
+        keys = [row.tobytes() for row in digests]
+        assert [keys[row] for row in sorting(digests)] == sorted(keys) and len(as_strings(digests)) == len(
+            keys
+        )
+        assert index.find(digests).tolist() == [first.get(key, -1) for key in keys]
+        assert index.add(digests).tolist() == [first.setdefault(key, n) for n, key in enumerate(keys, count)]
+        count += len(keys)
