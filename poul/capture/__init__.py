@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from poul.capture.agreement import check_agreement, eagerly, undisturbed
 from poul.capture.builder import BATCH, GAP, Builder, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.exportable import plain_paths
 from poul.capture.gradients import gradient_problem
 from poul.capture.stored import Rule, Stored, ordinary_tensors, require_float32_on_cpu
 from poul.capture.tasks import task_loss
@@ -56,8 +57,10 @@ def capture(
             "leave them out"
         )
     require_float32_on_cpu(model)
-    with controlled(), ordinary_tensors(model):
-        return _program(_Capture(model, layout), layout, plan, loss, class_weights, pretrained, init or {})
+    with controlled(), ordinary_tensors(model), plain_paths(model, layout):
+        return _program(
+            _Capture(model, layout, loss is None), layout, plan, loss, class_weights, pretrained, init or {}
+        )
 
 
 def _program(
@@ -80,7 +83,9 @@ def _program(
     try:
         program = load_program(wire.encode(Program(layout, tensors, *graphs)), plan)
     except (Invalid, Undecidable) as error:
-        raise InputError(f"the model cannot be recorded: {error}") from error
+        cause, _, advice = str(error).partition("; if you expect")
+        remedy = "; use a smaller model, shorter sequences or a smaller batch_size" if advice else ""
+        raise InputError(f"the model cannot be recorded: {cause}{remedy}") from error
     for size in COMPARED_SIZES:
         batch = synthetic_batch(layout, size, capturing.largest)
         check_agreement(program, plan, capturing.stored, capturing.call, loss, batch)
@@ -96,8 +101,8 @@ def _updated(training: Graph) -> set[str]:
 
 
 class _Capture:
-    def __init__(self, model: nn.Module, layout: Layout) -> None:
-        self._model, self._layout, self.call = model, layout, Caller(model, layout)
+    def __init__(self, model: nn.Module, layout: Layout, own_loss: bool) -> None:
+        self._model, self._layout, self.call = model, layout, Caller(model, layout, own_loss)
         try:
             self._rehearse(1)
         except InputError:
@@ -123,8 +128,8 @@ class _Capture:
                 f"{type(error).__name__}: {error}"
             ) from error
 
-    def _builder(self) -> Builder:
-        return Builder(self.stored.reference, self.stored.batch_counter)
+    def _builder(self, may_draw: bool = True) -> Builder:
+        return Builder(self.stored.reference, self.stored.batch_counter, may_draw)
 
     def _inputs(self, builder: Builder, names: Sequence[str]) -> list[tuple[Value, Tensor]]:
         types = self._layout.prepared()
@@ -143,7 +148,7 @@ class _Capture:
             return list(outputs.values())
 
         with undisturbed(self._model, training):
-            values, layers = lower(builder, self._model, function, self._inputs(builder, fields), "the model")
+            values, layers = lower(builder, self._model, function, self._inputs(builder, fields))
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}, layers
 
     def training(self) -> tuple[Graph, dict[str, Value]]:
@@ -155,9 +160,9 @@ class _Capture:
         self._attempt(
             "the model, given no targets,", False, lambda: self.call(self._copies(self.call.inputs))
         )
-        builder = self._builder()
+        builder = self._builder(may_draw=False)
         outputs, layers = self._forward(builder, False)
-        answer = outputs[answer_name(outputs)]
+        answer = outputs[self.call.answer(outputs)]
         if self._layout.task != "custom" and answer.size == BATCH * self._layout.outputs:
             answer = answer.reshape(BATCH, -1)
         return builder.finish({OUTPUT: answer.to("float32")}, dict(list(layers.items())[:MOST_LAYERS]))
@@ -193,4 +198,4 @@ class _Capture:
         if not isinstance(value, Tensor):
             raise InputError(f"the loss must return a tensor, not {type(value).__name__}")
         with undisturbed(self._model, True):
-            return lower(builder, self._model, function, inputs, "the loss")[0][0]
+            return lower(builder, self._model, function, inputs, loss)[0][0]

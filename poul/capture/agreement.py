@@ -1,5 +1,6 @@
 """Compares a captured program with the eager model, since export can record code wrongly with no error."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from poul.capture.calling import Caller, answer_name, named_tensors
+from poul.capture.calling import Caller, named_tensors
 from poul.capture.lowering.shapes import RANDOM_LEVELS
 from poul.capture.stored import Stored, as_array
 from poul.engine.network.module import Network, as_feeds
@@ -21,9 +22,11 @@ from poul.protocol.hashing import Bytes
 from poul.protocol.plan import NATIVE, Plan
 
 TOLERANCE = 1e-3
+HIGHEST_UNIFORM, HIGHEST_EXPONENTIAL = 1 - 1 / RANDOM_LEVELS, math.log(RANDOM_LEVELS)
+HIGHEST_NORMAL = math.sqrt(2 * HIGHEST_EXPONENTIAL)
 
 
-class _HighestDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class HighestDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Makes torch draw what the keyed stream gives when all its bytes are 255."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -31,9 +34,28 @@ class _HighestDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if name in ("bernoulli", "bernoulli_"):
             chance = args[1] if len(args) > 1 else args[0] if name == "bernoulli" else 0.5
             return result.copy_(torch.as_tensor(chance) > 0)
-        if name in ("rand", "rand_like"):
-            return result.fill_(1 - 1 / RANDOM_LEVELS)
-        return result.fill_(args[-2] - 1) if name == "randint" else result
+        if name in ("rrelu_with_noise", "rrelu_with_noise_") and _settings(func, args, kwargs)["training"]:
+            drawn, upper = args[1], _settings(func, args, kwargs)["upper"]
+            highest = torch.where(drawn == 1, 1.0, upper)
+            result.mul_(highest / drawn)
+            drawn.copy_(highest)
+        return result.copy_(_HIGHEST[name](_settings(func, args, kwargs))) if name in _HIGHEST else result
+
+
+_HIGHEST: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    **dict.fromkeys(("rand", "rand_like"), lambda given: HIGHEST_UNIFORM),
+    **dict.fromkeys(("randn", "randn_like"), lambda given: HIGHEST_NORMAL),
+    **dict.fromkeys(("normal", "normal_"), lambda given: given["mean"] + given["std"] * HIGHEST_NORMAL),
+    "randint": lambda given: given["high"] - 1,
+    "uniform_": lambda given: given["from"] + (given["to"] - given["from"]) * HIGHEST_UNIFORM,
+    "exponential_": lambda given: HIGHEST_EXPONENTIAL / given["lambd"],
+}
+
+
+def _settings(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """An operator's arguments by name, with their defaults."""
+    defaults = {argument.name: argument.default_value for argument in func._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {})
 
 
 def highest_bytes(node: str, length: int) -> Bytes:
@@ -44,7 +66,7 @@ def highest_bytes(node: str, length: int) -> Bytes:
 def undisturbed(model: nn.Module, training: bool) -> Iterator[None]:
     """Put the model in one mode; afterwards it, and torch's generator, are as they were."""
     modes = [(module, module.training) for module in model.modules()]
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
     try:
         with torch.random.fork_rng(devices=[]):
             model.train(training)
@@ -64,7 +86,7 @@ def _generators() -> object:
 
 def eagerly(model: nn.Module, training: bool, compute: Callable[[], Any]) -> Any:
     before = _generators()
-    with undisturbed(model, training), torch.no_grad(), _HighestDraws():  # type: ignore[no-untyped-call]
+    with undisturbed(model, training), torch.no_grad(), HighestDraws():  # type: ignore[no-untyped-call]
         result = compute()
     if _generators() != before:
         raise InputError(
@@ -107,7 +129,7 @@ def check_agreement(
         return {name: batch[name].clone() for name in names}
 
     expected = named_tensors(eagerly(call.model, False, lambda: call(fresh(call.inputs))))
-    _compare("prediction", network.predict(batch), expected[answer_name(expected)])
+    _compare("prediction", network.predict(batch), expected[call.answer(expected)])
     training, loss_routine = network.step_routines(len(batch[call.inputs[0]]))
     with torch.no_grad():
         outputs = training(as_feeds(batch), highest_bytes)

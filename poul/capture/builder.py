@@ -1,7 +1,8 @@
 """Builds a program's graph value by value, with torch's broadcasting and type promotion."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,20 +22,25 @@ GAP = "gap"  # holds the place of an operator that could not be lowered
 Lowering = Callable[..., Any]
 F = TypeVar("F", bound=Lowering)
 LOWERINGS: dict[str, Lowering] = {}
+COMPOSED: dict[str, Lowering] = {}  # tried where LOWERINGS cannot, and the operands are not constants
 
 
 class Cannot(Exception):
     """The operator, or this use of it, has no counterpart in a program. The message is the remedy."""
 
 
-def lowers(*names: str) -> Callable[[F], F]:
+def lowers(*names: str, table: dict[str, Lowering] = LOWERINGS) -> Callable[[F], F]:
     """Register a function for ATen operators. It takes the builder, then the operator's own arguments."""
 
     def register(function: F) -> F:
-        LOWERINGS.update(dict.fromkeys(names, function))
+        table.update(dict.fromkeys(names, function))
         return function
 
     return register
+
+
+def composes(*names: str) -> Callable[[F], F]:
+    return lowers(*names, table=COMPOSED)
 
 
 def scalar_type(dtype: torch.dtype) -> str:
@@ -148,14 +154,27 @@ class Builder:
     """`stored` finds a name and a type in the program for a tensor of the model, or for a constant."""
 
     def __init__(
-        self, stored: Callable[[torch.Tensor], tuple[str, Type]], sibling: Callable[[str], Any]
+        self,
+        stored: Callable[[torch.Tensor], tuple[str, Type]],
+        sibling: Callable[[str], Any],
+        may_draw: bool = True,
     ) -> None:
-        self._stored, self._sibling = stored, sibling
+        self._stored, self._sibling, self._may_draw = stored, sibling, may_draw
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         self.effects: list[Value] = []  # kept although no output needs them
         self._types: list[Type] = []
         self._known: dict[Node, Value] = {}
+        self._known_in_compositions: dict[Node, Value] = {}
+
+    @contextmanager
+    def composing(self) -> Iterator[None]:
+        """Compositions share nodes only with each other, so one that nothing needs leaves no trace."""
+        known, self._known = self._known, self._known_in_compositions
+        try:
+            yield
+        finally:
+            self._known = known
 
     def source(self, op: str, name: str, kind: Type) -> Value:
         return self._append(Node(op, name=name), kind)
@@ -179,6 +198,8 @@ class Builder:
     ) -> Value:
         positions = tuple(None if value is None else value.position for value in inputs)
         node = Node(op, positions, tuple(map(_encoded, ints)), tuple(map(float, reals)), dtype)
+        if node.operator.draw and not self._may_draw:
+            raise Cannot("a prediction draws nothing at random; draw only `if self.training`")
         try:
             kind, _, _ = node_type(node, self._types, {}, BATCH)
         except Invalid as error:

@@ -12,14 +12,18 @@ from poul.engine.network.program.program import LOSS, OUTPUT
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
 
+# Given no labels, these encoder-decoders feed the input's own tokens to the decoder.
+CONTINUING_THEIR_INPUT = ("bart", "mbart", "plbart", "mvp", "led", "bigbird_pegasus", "fsmt")
+
 
 class Caller:
     """Inputs go by keyword when `forward` can take them so, and otherwise in the layout's order.
 
-    A target that `forward` names, such as `labels`, is passed in training.
+    A target that `forward` names, such as `labels`, is passed in training. Without targets, a model that
+    computes its own loss on request, as CLIP does, is asked for it if `own_loss` is set.
     """
 
-    def __init__(self, model: nn.Module, layout: Layout) -> None:
+    def __init__(self, model: nn.Module, layout: Layout, own_loss: bool = False) -> None:
         self.model, self.inputs = model, layout.named("input")
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
@@ -30,13 +34,33 @@ class Caller:
         self._by_keyword = all(named) or (takes_any and any(named) and required <= set(layout.prepared()))
         taken = [] if self._by_keyword else list(parameters)[: len(self.inputs)]
         self.targets = [name for name in layout.named("target") if name in parameters and name not in taken]
+        self._asks_for_loss = own_loss and "return_loss" in parameters and not layout.named("target")
 
     def __call__(self, batch: Mapping[str, Tensor]) -> Any:
-        targets = {name: batch[name] for name in self.targets if name in batch}
+        further: dict[str, Any] = {name: batch[name] for name in self.targets if name in batch}
         inputs = {name: batch[name] for name in self.inputs}
+        if self._asks_for_loss and self.model.training:
+            further["return_loss"] = True
+        if not further and (start := self._decoder_start()) is not None:
+            records = batch[self.inputs[0]].shape[0]
+            further["decoder_input_ids"] = torch.full((records, 1), start, dtype=torch.int64)
         return (
-            self.model(**inputs, **targets) if self._by_keyword else self.model(*inputs.values(), **targets)
+            self.model(**inputs, **further) if self._by_keyword else self.model(*inputs.values(), **further)
         )
+
+    def answer(self, outputs: Mapping[str, Any]) -> str:
+        """CLIP's logits compare the batch's records with each other, so they predict nothing."""
+        paired = [name for name in outputs if self._asks_for_loss and name.startswith("logits_per_")]
+        return answer_name({name: value for name, value in outputs.items() if name not in paired})
+
+    def _decoder_start(self) -> int | None:
+        """With no labels to continue, an encoder-decoder predicts its first token."""
+        config: Any = getattr(self.model, "config", None)
+        if not getattr(config, "is_encoder_decoder", False) or config.model_type in CONTINUING_THEIR_INPUT:
+            return None
+        given = any(name.startswith("decoder_input") for name in self.inputs)
+        generates = "ForConditionalGeneration" in "".join(type(m).__name__ for m in self.model.modules())
+        return getattr(config, "decoder_start_token_id", None) if generates and not given else None
 
 
 def replace_tensors(result: Any, replacement: Callable[[str, Tensor], Any], name: str = "") -> Any:

@@ -22,6 +22,13 @@ Rule = Init | str | tuple[str, float]
 
 ZEROS, ONES = Init("fill"), Init("fill", 1.0)
 NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+USUAL_SPREAD = 0.02
+# A parameter's name, and the setting of a Transformers configuration that holds its first value.
+CONFIGURED_FILLS = {
+    "logit_scale": "logit_scale_init_value",
+    "layer_scale_parameter": "layer_scale_init_value",
+    "lambda1": "layerscale_value",
+}
 RULES_HELP = (
     "'zeros', 'ones', ('normal', STD), ('uniform', BOUND), 'layer', or 'present' to keep it as constants"
 )
@@ -117,7 +124,9 @@ class Stored:
             if pretrained is True or digest in pretrained:
                 return Init("base", data=digest)
         by_layer = _layer_rule(self._model, name) if names else None
-        return by_layer if by_layer or isinstance(tensor, nn.Parameter) else _present(tensor)
+        return by_layer or (
+            _bare_rule(self._model, name) if isinstance(tensor, nn.Parameter) else _present(tensor)
+        )
 
 
 def require_float32_on_cpu(model: nn.Module) -> None:
@@ -193,10 +202,14 @@ def _layer_rule(model: nn.Module, name: str) -> Init | None:
     if isinstance(layer, nn.MultiheadAttention):
         shape = getattr(layer, own).shape
         return Init("uniform", math.sqrt(6 / sum(shape))) if own.endswith("weight") else ZEROS
+    if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+        return Init("uniform", 1 / math.sqrt(layer.hidden_size))
+    if isinstance(layer, nn.Bilinear):
+        return Init("uniform", 1 / math.sqrt(layer.in1_features))
     if own not in ("weight", "bias"):
         return None
     # A Transformers model draws its layers again, with the spread that its configuration names.
-    spread = _configured_spread(model, path)
+    spread = _configured(model, path, "initializer_range")
     if spread and (isinstance(layer, nn.Linear | nn.Embedding) or kind == "Conv1D"):
         drawn = Init("normal", spread, zero_row=getattr(layer, "padding_idx", None))
         return drawn if own == "weight" else ZEROS
@@ -207,10 +220,23 @@ def _layer_rule(model: nn.Module, name: str) -> Init | None:
     return Init("fill", float(layer.init)) if isinstance(layer, nn.PReLU) else None
 
 
-def _configured_spread(model: nn.Module, path: str) -> float:
+def _bare_rule(model: nn.Module, name: str) -> Init | None:
+    """For the parameters that Transformers' models keep outside any of torch's layers."""
+    path, _, own = name.rpartition(".")
+    if name.startswith("#") or not type(model.get_submodule(path)).__module__.startswith("transformers."):
+        return None
+    if own.endswith(("_token", "_tokens", "_embedding", "_embeddings", "bias_table")):
+        return Init("normal", _configured(model, path, "initializer_range") or USUAL_SPREAD)
+    if own in CONFIGURED_FILLS and (value := _configured(model, path, CONFIGURED_FILLS[own])):
+        return Init("fill", value)
+    return ZEROS if own.endswith("bias") else None
+
+
+def _configured(model: nn.Module, path: str, setting: str) -> float:
+    """From the configuration of the innermost module on the path that has it, or else 0."""
     if "lora_" in path:
         return 0.0
     parts = path.split(".")
     owners = [model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts))]
-    spreads = [getattr(getattr(owner, "config", None), "initializer_range", 0.0) for owner in owners]
-    return float(next(filter(None, reversed(spreads)), 0.0))
+    values = [getattr(getattr(owner, "config", None), setting, 0.0) for owner in owners]
+    return float(next(filter(None, reversed(values)), 0.0))

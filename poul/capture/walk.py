@@ -12,45 +12,45 @@ import torch
 from torch import fx, nn
 from torch.export.graph_signature import InputKind
 
-from poul.capture.builder import BATCH, LOWERINGS, BatchCount, Builder, Cannot, Value, scalar_type
+from poul.capture.builder import (
+    BATCH,
+    COMPOSED,
+    LOWERINGS,
+    BatchCount,
+    Builder,
+    Cannot,
+    Lowering,
+    Value,
+    scalar_type,
+)
+from poul.capture.exportable import traceable
 from poul.capture.lowering import (
     arithmetic,  # noqa: F401
+    composed,  # noqa: F401
     layers,  # noqa: F401
     losses,  # noqa: F401
     shapes,
 )
+from poul.capture.remedies import GENERAL_REMEDY, REMEDIES, export_problem
 from poul.capture.suspects import place
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Type
 
 CHECKS = ("_assert", "sym_constrain_range")
 PERMUTING = ("transpose", "t", "mT", "numpy_T", "swapaxes", "swapdims")  # each is its own inverse
-GENERAL_REMEDY = "build it from the layers that docs/models.md lists, or leave it out"
-REMEDIES = {
-    **dict.fromkeys(
-        ("lstm", "gru", "rnn_tanh", "rnn_relu"), "use 1-D convolution, attention, or a loop of nn.Linear"
-    ),
-    **dict.fromkeys(
-        ("conv_transpose1d", "conv_transpose2d"), "use nn.Linear, or repeat elements and convolve"
-    ),
-    **dict.fromkeys(("embedding_bag",), "use nn.Embedding and a sum or mean"),
-    **dict.fromkeys(("randn", "randn_like", "normal"), "draw with torch.rand, torch.randint or dropout"),
-    **dict.fromkeys(
-        ("item", "nonzero", "masked_select"), "keep sizes and branches free of the data; use torch.where"
-    ),
-    **dict.fromkeys(("index_put", "scatter"), "use torch.where, masked_fill or one_hot"),
-}
 
 
 class _Function(nn.Module):
     """Holds the model, so that export treats its tensors as parameters and buffers."""
 
-    def __init__(self, model: nn.Module, function: Callable[..., Sequence[torch.Tensor]]) -> None:
+    def __init__(self, model: nn.Module, function: Callable[..., Sequence[torch.Tensor]], loss: Any) -> None:
         super().__init__()
-        self.model, self._function = model, [function]
+        self.model, self._code = model, (function, loss)
 
     def forward(self, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        return tuple(self._function[0](*tensors))
+        function, loss = self._code
+        with traceable(self.model, loss, tensors):
+            return tuple(function(*tensors))
 
 
 @contextlib.contextmanager
@@ -71,9 +71,11 @@ def lower(
     model: nn.Module,
     function: Callable[..., Sequence[torch.Tensor]],
     inputs: Sequence[tuple[Value, torch.Tensor]],
-    what: str,
+    loss: Callable[..., torch.Tensor] | None = None,
 ) -> tuple[list[Value], dict[str, Value]]:
     """The function's results, and each module's, from its inputs with an example of each."""
+    what = "the model" if loss is None else f"the loss ({getattr(loss, '__name__', type(loss).__name__)})"
+    what = what.removesuffix(" (<lambda>)")
     dynamic = [
         {a: torch.export.Dim.DYNAMIC for a, n in enumerate(v.shape) if n % BATCH == 0} for v, _ in inputs
     ]
@@ -81,14 +83,10 @@ def lower(
     try:
         with _quiet():
             exported = torch.export.export(
-                _Function(model, function), (examples,), dynamic_shapes=(dynamic,), strict=False
+                _Function(model, function, loss), (examples,), dynamic_shapes=(dynamic,), strict=False
             )
     except Exception as error:
-        reason = " ".join(str(error).strip().splitlines()[:2])[:400]
-        raise InputError(
-            f"torch.export cannot capture {what} ({type(error).__name__}: {reason}). It must work for any "
-            "batch size, and must not branch on a tensor's values or turn them into Python numbers"
-        ) from error
+        raise InputError(export_problem(error, model, what)) from error
     stored, given = exported.state_dict | exported.constants, iter(value for value, _ in inputs)
     arguments = [
         next(given) if spec.kind == InputKind.USER_INPUT else stored[str(spec.target)]
@@ -139,14 +137,17 @@ class _Walk:
         return self._guarded(node, lambda: self._translate(node))
 
     def _guarded(self, node: fx.Node, translate: Callable[[], Any]) -> Any:
-        try:
-            return translate()
-        except Cannot as reason:
-            remedy = str(reason)
-        except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError, OverflowError):
-            remedy = f"this form of it is not supported; {GENERAL_REMEDY}"
-        with contextlib.suppress(Cannot):
-            return self._builder.tensor(self._constant(node))
+        ways: list[Callable[[], Any]] = [translate, lambda: self._folded(node)]
+        if _composition(node):
+            ways.append(lambda: self._composed(node))
+        remedy = GENERAL_REMEDY
+        for way in ways:
+            try:
+                return way()
+            except Cannot as reason:
+                remedy = str(reason) or remedy
+            except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError, OverflowError):
+                remedy = f"this form of it is not supported; {GENERAL_REMEDY}"
         inputs = [self._values[source] for source in node.all_input_nodes]
         problem = f"{_name(node)} in {self._place(node)}: {remedy}"
         return self._gap(
@@ -156,6 +157,8 @@ class _Walk:
     def _translate(self, node: fx.Node) -> Any:
         name, arguments = _name(node), self._arguments(node.args)
         if node.target is operator.getitem:
+            if arguments[1] >= len(arguments[0]):  # such as the indices of an adaptive pool
+                return self._composed(node.all_input_nodes[0])[arguments[1]]
             return arguments[0][arguments[1]]
         if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             return self._region(name, arguments)
@@ -163,7 +166,18 @@ class _Walk:
             return _size_arithmetic(node, name, arguments)
         if node.target.namespace != "aten" or name not in LOWERINGS:
             raise Cannot(REMEDIES.get(name, GENERAL_REMEDY))
-        result = _typed(LOWERINGS[name](self._builder, *arguments, **self._arguments(node.kwargs)), node)
+        return self._apply(LOWERINGS[name], node)
+
+    def _folded(self, node: fx.Node) -> Value:
+        return self._builder.tensor(self._constant(node))
+
+    def _composed(self, node: fx.Node) -> Any:
+        with self._builder.composing():
+            return self._apply(COMPOSED[_composition(node)], node)
+
+    def _apply(self, lowering: Lowering, node: fx.Node) -> Any:
+        arguments, options = self._arguments((node.args, node.kwargs))
+        result = _typed(lowering(self._builder, *arguments, **options), node)
         source = node.args[0] if node.args else None
         if isinstance(source, fx.Node) and _shares_memory(node, source):
             self._viewed[node] = source
@@ -267,6 +281,13 @@ def _name(node: fx.Node) -> str:
     """The operator's name, without its overload or the underscore of an in-place form."""
     name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
     return name if name.endswith("__") else name.removesuffix("_")
+
+
+def _composition(node: fx.Node) -> str:
+    """The node's name among the composed operators, if it has one. An in-place form may have its own."""
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
+        return ""
+    return next((name for name in (node.target._opname, _name(node)) if name in COMPOSED), "")
 
 
 def _writes(node: fx.Node) -> bool:

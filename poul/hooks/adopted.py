@@ -10,10 +10,12 @@ from torch import nn
 
 from poul.capture import DIFFERENTIATED_SIZES
 from poul.capture.agreement import agree, eagerly
-from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.calling import Caller, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.exportable import plain_paths
 from poul.capture.gradients import gradient_problem
 from poul.engine.context import controlled
 from poul.engine.network.kernel import OutOfRange
+from poul.engine.network.program.program import LOSS
 from poul.hooks.loop.guard import Guard
 from poul.hooks.loop.mirror import tensors_of
 from poul.hooks.loop.owed import Loop
@@ -59,7 +61,7 @@ class Adopted:
     def __init__(self, loop: Loop, device: torch.device) -> None:
         self.loop, self._device = loop, device
         self.stage: Stage | None = None
-        self._call = Caller(loop.model, loop.program.layout)
+        self._call = Caller(loop.model, loop.program.layout, LOSS in loop.program.training.outputs)
         self._template: Any = None  # what the module's own forward returns in training
         own = loop.model.forward
 
@@ -75,7 +77,7 @@ class Adopted:
     def advance(self) -> Stage | None:
         self.stage = self.loop.advance()
         if self.stage and self._template is None:
-            with controlled(self._device.type):
+            with controlled(self._device.type), plain_paths(self.loop.model, self.loop.program.layout):
                 self._template = self._rehearse()
         return self.stage
 
@@ -85,7 +87,7 @@ class Adopted:
         batch = guard.learner.prepare(guard.steps.batch(0)[:2])
         inputs = {name: batch[name].clone() for name in self._call.inputs}
         own = named_tensors(eagerly(model, False, lambda: self._call(inputs)))
-        if not agree(own[answer_name(own)], guard.learner.network.predict(batch), AGREEMENT):
+        if not agree(own[self._call.answer(own)], guard.learner.network.predict(batch), AGREEMENT):
             guard.depart("the module computes other outputs than the sealed one; build it as for Run.create")
         if (
             self._device.type == "cpu"

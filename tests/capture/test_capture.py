@@ -35,18 +35,20 @@ def counting(model, x):
 
 def test_every_unsupported_operator_is_named_with_its_module_and_a_remedy():
     def function(model, x):
-        return model.up(model.memory(x[:, None])[0].sort().values)[:, 0]
+        return model.up(model.memory(x[:, None, None]).digamma())[:, 0, 0]
 
-    model = Around(function, memory=nn.GRU(6, 6, batch_first=True), up=nn.ConvTranspose1d(1, 1, 1))
+    model = Around(function, memory=nn.Softplus(), up=nn.Upsample((1, 6)))
+    model.memory.forward = lambda x: x.cummax(-1).values
+    model.up.forward = lambda x: F.interpolate(x, (1, 6), mode="bilinear", antialias=True)
     with pytest.raises(InputError) as refusal:
         capture(model, TABLE, plan(), loss=lambda out, y: out.lgamma().mean())
     assert [line.split(": ")[0].strip() for line in str(refusal.value).splitlines()[1:]] == [
-        "gru in the module 'memory' (GRU)",
-        "sort in the model",
-        "conv_transpose1d in the module 'up' (ConvTranspose1d)",
+        "cummax in the module 'memory' (Softplus)",
+        "digamma in the model",
+        "_upsample_bilinear2d_aa in the module 'up' (Upsample)",
         "lgamma in the loss",
     ]
-    assert "use 1-D convolution" in str(refusal.value)
+    assert "set antialias=False" in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,7 @@ def test_every_unsupported_operator_is_named_with_its_module_and_a_remedy():
     [
         (Around(lambda m, x: x if random.random() < 2 else -x), "random generator"),
         (Around(lambda m, x: x * np.random.rand()), "random generator"),
+        (Around(lambda m, x: x + torch.randn_like(x)), "draw only `if self.training`"),
         (Around(counting, calls=[]), "disagree"),
         (Around(lambda m, x: x if x.sum() > 0 else -x), "must not branch"),
         (Around(lambda m, x: torch.cat([x[1:], x[:1]])), "batch"),

@@ -22,6 +22,12 @@ def assign(x, k):
     return y + row[:, None]
 
 
+def masked_assignment(x, k):
+    y = x * 2
+    y[x > 1] = 0.5
+    return y
+
+
 def without_gradient(x, k):
     with torch.no_grad():
         scale = x.abs() + 1
@@ -129,6 +135,27 @@ FAMILIES = {
         lambda x, k: F.group_norm(x, 2, weights(x, 4), weights(x, 4)) + F.instance_norm(x),
         lambda x, k: F.batch_norm(x, None, None, weights(x, 4), weights(x, 4), training=True),
         lambda x, k: F.rms_norm(x, (6,), weights(x, 6)),
+    ],
+    "composed": [
+        lambda x, k: (x * 300).detach().sin() * x.cos() + (x * 3).sin() + x.tanh().tan() + (x * 3).atan(),
+        lambda x, k: torch.atan2(x, x.flip(1)) + (x.tanh() / 2).asin() + (x.tanh() / 2).acos() + x.sinh(),
+        lambda x, k: (
+            x * ((x * 3).floor() + x.ceil() + (k / 2).round()[:, None, :, None] + x.trunc() + x % 0.7)
+        ),
+        lambda x, k: (
+            x[:, 0, :, 0] * ((k - 9) // 4 + k % -3 + (k * 123_456_789_013 + 5) % 7 + (k - 9).fmod(4))
+        ),
+        lambda x, k: x.topk(2, 1).values * x.topk(2, 1, largest=False).indices,
+        lambda x, k: x.sort(2, True).values * k.argsort(dim=1, stable=True)[:, None, :, None],
+        lambda x, k: x.median(2).values + x.prod(2) + x.logaddexp(x * x).norm(3, 2),
+        lambda x, k: x.scatter(3, x.argmax(3, True), 2.0).scatter_add(1, (x > 0).long(), x * x),
+        lambda x, k: x.repeat_interleave(2, 1).unfold(3, 3, 2).diagonal(1, 1, 2) + torch.arange(len(x)).sum(),
+        lambda x, k: torch.einsum("b...d,bhkd,bhke->b...e", x, x, x) + torch.cdist(x, x + 1)[..., :1],
+        lambda x, k: (
+            F.interpolate(x, (3, 11), mode="bilinear") + F.interpolate(x, (3, 11), mode="nearest-exact")
+        ),
+        lambda x, k: torch.stack([F.embedding_bag(k, weights(x, 20, 3), mode=m) for m in ("sum", "max")]),
+        masked_assignment,
     ],
     "losses": [
         lambda x, k: F.cross_entropy(x[:, :, :, 0], (k > 9).long() * 3, reduction="none"),
