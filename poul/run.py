@@ -59,6 +59,8 @@ class Run:
         loss: "Callable[..., Tensor] | None" = None,
         base: Base = None,
         init: Mapping[str, Any] | None = None,
+        outputs: Sequence[str | int] | str | int | None = None,
+        abstain: bool | None = None,
         optimizer: "Optimizer | str" = "adam",
         class_weights: ClassWeights | None = None,
         key: Location | None = None,
@@ -78,6 +80,7 @@ class Run:
         run = cls(Access(Path(path), _optional_path(key), passphrase))
         seal.require_free(run.path)
         plan = proposal.plan_for(settings, optimizer, model)
+        outputs, task = proposal.released_results(plan, data, outputs, task)
         records = proposal.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
         plan = proposal.plan_for(settings, optimizer, model, records.count)
         advice.require_sensible(records.count, plan)
@@ -89,6 +92,8 @@ class Run:
             loss=loss,
             base=base,
             init=init,
+            outputs=outputs,
+            abstain=abstain,
             optimizer=optimizer,
             settings=settings,
         )
@@ -107,7 +112,8 @@ class Run:
             check_similar(similar_names),
         )
         fresh = [] if isinstance(model, str) or base is not None else [proposal.FRESH_WEIGHTS]
-        run.warnings = [*records.warnings, *fresh, *seal.seal(run._access, proposed)]
+        doubts = proposal.release_doubts(program, plan, settings)
+        run.warnings = [*records.warnings, *fresh, *doubts, *seal.seal(run._access, proposed)]
         with writing(run._access):
             return run
 

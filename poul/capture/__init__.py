@@ -6,17 +6,19 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from poul.capture.abstention import with_abstention
 from poul.capture.agreement import check_agreement, eagerly, undisturbed
 from poul.capture.builder import BATCH, GAP, Builder, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
 from poul.capture.exportable import plain_paths
 from poul.capture.gradients import gradient_problem
+from poul.capture.parts import Outputs, chosen_parts
 from poul.capture.stored import Rule, Stored, ordinary_tensors, require_float32_on_cpu
 from poul.capture.tasks import task_loss
 from poul.capture.walk import lower
 from poul.engine.context import controlled
 from poul.engine.network.program.graph import Graph
-from poul.engine.network.program.program import LOSS, OUTPUT, Program, load_program
+from poul.engine.network.program.program import LOSS, OUTPUT, Part, Program, load_program
 from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.layout import Layout, Type
@@ -41,12 +43,15 @@ def capture(
     class_weights: Sequence[float] | None = None,
     pretrained: bool | Collection[bytes] = False,
     init: Mapping[str, Rule] | None = None,
+    outputs: Outputs = None,
+    abstain: bool | None = None,
 ) -> tuple[Program, dict[bytes, NDArray[Any]]]:
     """The program, and the base: the pretrained tensors that it pins, by digest.
 
     `loss(result, *targets)` replaces the task's own, as does a "loss" among the model's results.
     `pretrained` takes every tensor but LoRA's from the base, or those with the given digests.
     `init` maps patterns of names to rules, which come before the base and the layer's own rule.
+    `outputs` chooses the results to release. Unless `abstain` is False, shards abstain on unknown ids.
     The model is left as it was, and its present weights are not used unless they are the base.
     """
     if loss is not None and class_weights is not None:
@@ -56,11 +61,13 @@ def capture(
             "class weights have no effect in a private plan, once each record's gradient is clipped; "
             "leave them out"
         )
+    if plan.privacy and abstain:
+        raise InputError("shards cannot abstain in a private plan, since that reveals the ids; leave it out")
     require_float32_on_cpu(model)
     with controlled(), ordinary_tensors(model), plain_paths(model, layout):
-        return _program(
-            _Capture(model, layout, loss is None), layout, plan, loss, class_weights, pretrained, init or {}
-        )
+        capturing = _Capture(model, layout, loss is None, outputs)
+        abstains = abstain is not False and plan.shards > 1 and not plan.privacy
+        return _program(capturing, layout, plan, loss, class_weights, pretrained, init or {}, abstains)
 
 
 def _program(
@@ -71,6 +78,7 @@ def _program(
     class_weights: Sequence[float] | None,
     pretrained: bool | Collection[bytes],
     init: Mapping[str, Rule],
+    abstains: bool,
 ) -> tuple[Program, dict[bytes, NDArray[Any]]]:
     training, outputs = capturing.training()
     graphs = training, capturing.loss(outputs, loss, class_weights), capturing.prediction()
@@ -81,7 +89,7 @@ def _program(
     used = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
     tensors, base = capturing.stored.declare(used, _updated(training), pretrained, init)
     try:
-        program = load_program(wire.encode(Program(layout, tensors, *graphs)), plan)
+        program = load_program(wire.encode(Program(layout, tensors, *graphs, capturing.parts)), plan)
     except (Invalid, Undecidable) as error:
         cause, _, advice = str(error).partition("; if you expect")
         remedy = "; use a smaller model, shorter sequences or a smaller batch_size" if advice else ""
@@ -92,7 +100,7 @@ def _program(
     batches = (synthetic_batch(layout, size, capturing.largest) for size in DIFFERENTIATED_SIZES)
     if problem := gradient_problem(program, plan, capturing.stored.tensors, capturing.call, loss, batches):
         raise InputError(f"the model cannot be recorded: {problem}")
-    return program, base
+    return (load_program(wire.encode(with_abstention(program)), plan) if abstains else program), base
 
 
 def _updated(training: Graph) -> set[str]:
@@ -101,7 +109,8 @@ def _updated(training: Graph) -> set[str]:
 
 
 class _Capture:
-    def __init__(self, model: nn.Module, layout: Layout, own_loss: bool) -> None:
+    def __init__(self, model: nn.Module, layout: Layout, own_loss: bool, outputs: Outputs) -> None:
+        self._chosen, self.parts = outputs, tuple[Part, ...]()
         self._model, self._layout, self.call = model, layout, Caller(model, layout, own_loss)
         try:
             self._rehearse(1)
@@ -163,6 +172,10 @@ class _Capture:
         builder = self._builder(may_draw=False)
         outputs, layers = self._forward(builder, False)
         answer = outputs[self.call.answer(outputs)]
+        if self._chosen is not None:
+            self.parts = chosen_parts(self._chosen, outputs, self._layout)
+            self.call.parts = [part.name for part in self.parts]
+            answer = builder.concat([outputs[n].to("float32").reshape(BATCH, -1) for n in self.call.parts], 1)
         if self._layout.task != "custom" and answer.size == BATCH * self._layout.outputs:
             answer = answer.reshape(BATCH, -1)
         return builder.finish({OUTPUT: answer.to("float32")}, dict(list(layers.items())[:MOST_LAYERS]))

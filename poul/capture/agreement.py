@@ -129,7 +129,7 @@ def check_agreement(
         return {name: batch[name].clone() for name in names}
 
     expected = named_tensors(eagerly(call.model, False, lambda: call(fresh(call.inputs))))
-    _compare("prediction", network.predict(batch), expected[call.answer(expected)])
+    _compare("prediction", network.predict(batch), call.prediction(expected))
     training, loss_routine = network.step_routines(len(batch[call.inputs[0]]))
     with torch.no_grad():
         outputs = training(as_feeds(batch), highest_bytes)

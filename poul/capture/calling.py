@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +34,7 @@ class Caller:
         self._by_keyword = all(named) or (takes_any and any(named) and required <= set(layout.prepared()))
         taken = [] if self._by_keyword else list(parameters)[: len(self.inputs)]
         self.targets = [name for name in layout.named("target") if name in parameters and name not in taken]
+        self.parts: Sequence[str] = ()  # the results that are released, if they were chosen
         self._asks_for_loss = own_loss and "return_loss" in parameters and not layout.named("target")
 
     def __call__(self, batch: Mapping[str, Tensor]) -> Any:
@@ -52,6 +53,12 @@ class Caller:
         """CLIP's logits compare the batch's records with each other, so they predict nothing."""
         paired = [name for name in outputs if self._asks_for_loss and name.startswith("logits_per_")]
         return answer_name({name: value for name, value in outputs.items() if name not in paired})
+
+    def prediction(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """What the program's prediction graph should give for these results."""
+        if not self.parts:
+            return outputs[self.answer(outputs)]
+        return torch.cat([outputs[name].reshape(len(outputs[name]), -1) for name in self.parts], 1)
 
     def _decoder_start(self) -> int | None:
         """With no labels to continue, an encoder-decoder predicts its first token."""

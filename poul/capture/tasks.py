@@ -1,10 +1,14 @@
 """The loss of each standard task."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from poul.capture.agreement import eagerly
 from poul.capture.builder import BATCH, Value
+from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
 from poul.capture.lowering import losses
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
@@ -31,6 +35,29 @@ def task_loss(layout: Layout, answer: Value, targets: list[Value], weights: Sequ
         return losses.squared_error(b, answer, target)
     positives = None if weights is None else b.tensor(torch.tensor(list(weights), dtype=torch.float32))
     return losses.binary_with_logits(b, answer, target, pos_weight=positives)
+
+
+def weighs_classes(model: torch.nn.Module, layout: Layout, shape: tuple[int, ...], loss: Any) -> bool:
+    """Whether the targets are a class and weights for the record, and the loss takes the outputs as logits.
+
+    It does if adding one number to all of a record's outputs leaves it as it was.
+    """
+    kinds = sorted(layout.prepared()[name] for name in layout.named("target"))
+    weighted = kinds[-1:] == [("int64", ())] and {kind.size for kind in kinds[:-1]} == {1}
+    if loss is None or len(shape) != 1 or shape[0] < 2 or not weighted or kinds[-2].dtype != "float32":
+        return False
+    call, batch = Caller(model, layout), synthetic_batch(layout, 3, 0)
+
+    def shifted_losses() -> list[float]:
+        result, targets = call(batch), [batch[name] for name in layout.named("target")]
+        answer = answer_name(named_tensors(result))
+        moved = replace_tensors(result, lambda name, tensor: tensor + 1 if name == answer else tensor)
+        return [float(loss(outputs, *targets)) for outputs in (result, moved)]
+
+    try:
+        return math.isclose(*eagerly(model, False, shifted_losses), rel_tol=1e-4)
+    except Exception:  # capture reports it, with its cause
+        return False
 
 
 def _classification(logits: Value, target: Value, weights: Sequence[float] | None) -> Value:

@@ -62,6 +62,7 @@ class Adopted:
         self.loop, self._device = loop, device
         self.stage: Stage | None = None
         self._call = Caller(loop.model, loop.program.layout, LOSS in loop.program.training.outputs)
+        self._call.parts = [part.name for part in loop.program.parts]
         self._template: Any = None  # what the module's own forward returns in training
         own = loop.model.forward
 
@@ -87,7 +88,7 @@ class Adopted:
         batch = guard.learner.prepare(guard.steps.batch(0)[:2])
         inputs = {name: batch[name].clone() for name in self._call.inputs}
         own = named_tensors(eagerly(model, False, lambda: self._call(inputs)))
-        if not agree(own[self._call.answer(own)], guard.learner.network.predict(batch), AGREEMENT):
+        if not agree(self._call.prediction(own), guard.learner.network.predict(batch), AGREEMENT):
             guard.depart("the module computes other outputs than the sealed one; build it as for Run.create")
         if (
             self._device.type == "cpu"

@@ -30,9 +30,9 @@ class ReleasedModel(nn.Module):
         self.classes: tuple[str, ...] = self._rows.schema.output_names
         self.eval()
 
-    def forward(self, *values: Tensor, **named: Tensor) -> Tensor:
+    def forward(self, *values: Tensor, **named: Tensor) -> Any:
         """Takes a batch of each input field, in order or by name. Targets among them are passed over."""
-        return self._ensemble(**self._inputs(values, named))
+        return self._results(self._ensemble(**self._inputs(values, named)))
 
     def predict(self, rows: Any) -> Any:
         """For a dict of cells, a dict with its `prediction` and any `probabilities`.
@@ -47,11 +47,16 @@ class ReleasedModel(nn.Module):
             raise InputError(f"the model has no shard {number!r}; it has {list(self.shards)}")
         network = self._ensemble.networks[number]
 
-        def predict(*values: Tensor, **named: Tensor) -> Tensor:
+        def predict(*values: Tensor, **named: Tensor) -> Any:
             arrays = {name: t.detach().cpu().numpy() for name, t in self._inputs(values, named).items()}
-            return network.predict(network.prepare(arrays))
+            return self._results(network.predict(network.prepare(arrays)))
 
         return ProgramModule(network.program, network.tensors, predict).requires_grad_(False).eval()
+
+    def _results(self, output: Tensor) -> Any:
+        """A tuple, if the run was sealed with several `outputs`."""
+        parts = self._ensemble.program.split(output)
+        return tuple(parts) if len(parts) > 1 else parts[0]
 
     def _inputs(self, values: Sequence[Tensor], named: Mapping[str, Tensor]) -> dict[str, Tensor]:
         bound = bind(self._layout, values, named)

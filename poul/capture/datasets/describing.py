@@ -13,6 +13,7 @@ from poul.capture.agreement import eagerly
 from poul.capture.calling import Caller, answer_name, named_tensors, synthetic_batch
 from poul.capture.datasets.items import Key, as_array, described, field_keys, keys_of, part_of, tuple_names
 from poul.capture.datasets.reading import first_item
+from poul.capture.tasks import weighs_classes
 from poul.data import Column, Schema
 from poul.engine.context import controlled
 from poul.protocol.errors import InputError
@@ -47,6 +48,8 @@ def describe(
         raise InputError("an item holds no input for the model; check `targets`")
     schema = Schema.for_arrays(Layout(tuple(fields), "custom", 0))
     shape = _built_shape(data, schema) if isinstance(model, str) else _answer_shape(model, schema.layout)
+    if task is None and not isinstance(model, str) and weighs_classes(model, schema.layout, shape, loss):
+        task = "classification"
     task = task or _task(fields[len(inputs) :], shape, loss)
     layout = Layout(tuple(fields), task, 0 if task == "custom" else math.prod(shape))
     columns = tuple(Column(name, "number") for name in inputs) if isinstance(item, Mapping) else ()

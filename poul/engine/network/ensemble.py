@@ -1,5 +1,6 @@
 """The released model: each shard predicts, and the plan says how their answers are joined."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, frozen_tensors, restore
 from poul.engine.network.portable import functions, statistics
-from poul.engine.network.program.program import OUTPUT, Program, prediction_typing
-from poul.engine.network.tables import AGGREGATIONS
+from poul.engine.network.program.program import OUTPUT, VOTES, Program, prediction_typing
+from poul.engine.network.tables import AGGREGATIONS, CONCATENATION
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -59,7 +60,7 @@ class Ensemble:
 
     def predict(self, rows: Bytes) -> Array:
         """Class or label probabilities, shares of the vote under `majority/1`, or a regression's values."""
-        return self._in_chunks(len(rows), lambda part: self._join(self._answers(self._fields(rows[part]))))
+        return self._in_chunks(len(rows), lambda part: self._joint(self._fields(rows[part])))
 
     def per_shard(self, rows: Bytes) -> Array:
         """Each shard's probabilities or values, by shard in ascending order, then by record."""
@@ -94,9 +95,7 @@ class Ensemble:
                 arrays[field.name] = array.astype(field.dtype)
             if field.dtype != "float32" and not np.array_equal(arrays[field.name], array):
                 raise InputError(f"{field.name} must hold {field.dtype} values, as it did in training")
-        joined = self._in_chunks(
-            count, lambda p: self._join(self._answers({n: a[p] for n, a in arrays.items()}))
-        )
+        joined = self._in_chunks(count, lambda p: self._joint({n: a[p] for n, a in arrays.items()}))
         return torch.from_numpy(joined).to(given[names[0]].device)
 
     def _fields(self, rows: Bytes) -> dict[str, Array]:
@@ -126,8 +125,34 @@ class Ensemble:
         array = output.cpu().numpy()
         return network.scaling.scale_back(array) if task == "regression" else array
 
-    def _join(self, answers: Array) -> Array:
-        joined: Array = self._aggregate(answers, self._weights, self.program.layout.task)
+    def _joint(self, arrays: Tensors) -> Array:
+        """Each part of the output is joined by itself."""
+        answers, parts = self._answers(arrays), self.program.parts
+        votes = self._votes(arrays) if VOTES in self.program.prediction.outputs and answers.size else None
+        joined = [
+            self._join(np.stack(shards), None if votes is None else votes[:, :, index])
+            for index, shards in enumerate(zip(*map(self.program.split, answers), strict=True))
+        ]
+        if not parts:
+            return joined[0]
+        return np.concatenate([part.reshape(len(part), math.prod(part.shape[1:])) for part in joined], 1)
+
+    def _votes(self, arrays: Tensors) -> Array:
+        """By shard, record and part. Where all would abstain, all vote."""
+        votes = np.stack([net.votes(net.prepare(arrays)).cpu().numpy() for net in self.networks.values()])
+        everyone: Array = votes | ~votes.any(axis=0)
+        return everyone
+
+    def _join(self, answers: Array, votes: Array | None) -> Array:
+        task, concatenates = self.program.layout.task, self.plan.aggregation == CONCATENATION
+        if votes is not None and concatenates:
+            answers[~votes] = 0
+        joined: Array = self._aggregate(answers, self._weights, task)
+        if votes is not None and not concatenates:
+            panels, chosen = np.unique(votes.T, axis=0, return_inverse=True)
+            for index, voters in enumerate(panels):
+                weights = np.array(self._weights)[voters].tolist()
+                joined[chosen == index] = self._aggregate(answers[:, chosen == index][voters], weights, task)
         return joined
 
 
@@ -136,6 +161,15 @@ def average(answers: Array, weights: Sequence[int], task: str) -> Array:
     for weight, answer in zip(weights, answers, strict=True):
         sums += float(weight) * answer.astype(np.float64)
     return (sums / float(sum(weights))).astype(np.float32)
+
+
+def concatenated(answers: Array, weights: Sequence[int], task: str) -> Array:
+    """Scaled so that the dot product of two results is the weighted mean of the shards' own."""
+    vectors = answers[..., None] if answers.ndim < 3 else answers
+    scaled = [
+        math.sqrt(w / sum(weights)) * v.astype(np.float64) for w, v in zip(weights, vectors, strict=True)
+    ]
+    return np.concatenate(scaled, -1).astype(np.float32)
 
 
 def majority(answers: Array, weights: Sequence[int], task: str) -> Array:

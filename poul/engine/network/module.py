@@ -18,6 +18,7 @@ from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import (
     MODEL_PREFIX,
     OUTPUT,
+    VOTES,
     Program,
     prediction_typing,
     step_typing,
@@ -73,6 +74,10 @@ class Network:
     def predict(self, batch: Batch) -> Tensor:
         """The model's own output in inference mode, such as logits."""
         return self._infer(batch, self.program.prediction.outputs[OUTPUT])
+
+    def votes(self, batch: Batch) -> Tensor:
+        """By record and part of the output: has this shard trained the rows that the ids name?"""
+        return self._infer(batch, self.program.prediction.outputs[VOTES])
 
     def layer(self, batch: Batch, name: str) -> Tensor:
         """What the module with that name gives in inference mode."""

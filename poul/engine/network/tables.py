@@ -76,9 +76,16 @@ SCHEDULES: Table[Callable[[float], float]] = Table(
     },
 )
 
+CONCATENATION = "concat/1"
+
 # Each takes the shards' answers, their weights and the task, and gives the joint answer.
 AGGREGATIONS: Table[Function] = Table(
-    "aggregation", {"soft/1": located("ensemble:average"), "majority/1": located("ensemble:majority")}
+    "aggregation",
+    {
+        "soft/1": located("ensemble:average"),
+        "majority/1": located("ensemble:majority"),
+        CONCATENATION: located("ensemble:concatenated"),
+    },
 )
 
 # By the name of the plan's field.

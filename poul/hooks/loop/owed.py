@@ -27,6 +27,7 @@ from poul.trainer.outcome import Outcome, outcome
 from poul.trainer.store import disk
 from poul.trainer.store.evidence_files import stem_of
 from poul.trainer.train.coordinator import mend, serve, shard_tasks
+from poul.trainer.train.quality import release_warnings
 from poul.trainer.train.releasing import release
 from poul.trainer.train.shard_task import ShardResult
 from poul.trainer.train.stages import ShardWork, StageRecorder
@@ -92,13 +93,15 @@ class Loop:
         """Release. Every stage must have been trained."""
         if self.advance():
             self.guard().depart("training ended before this stage; a release needs every stage that is owed")
+        is_first = not self._writer.book.release
         with controlled(self._device):
             released = release(self._writer, self._results, self._writer.book.size)
         # What is left is the mending of lost files, and in format 1 the requests that came meanwhile.
         self._results += (mend if released else serve)(self._writer, device=self._device)
         self._writer.inspection.require_whole()
         self._writer.inspection.save()
-        result = outcome(self._writer, self._results)
+        doubts = release_warnings(self._writer) if is_first and released else []
+        result = outcome(self._writer, self._results, doubts)
         for warning in result.warnings:
             warnings.warn(warning, stacklevel=4)
         return result

@@ -7,12 +7,15 @@ from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+from warnings import warn
 
 from numpy.typing import NDArray
 
 from poul.data import Options, Records, Schema, read, read_as
 from poul.data.records import PerItem
 from poul.data.tables.grid import is_table
+from poul.engine.network.program.program import Program
+from poul.engine.network.tables import CONCATENATION
 from poul.engine.trees.learner import check_members
 from poul.engine.trees.program import TreeProgram, load_program
 from poul.protocol import wire
@@ -67,6 +70,26 @@ def plan_for(settings: Mapping[str, Any], optimizer: object, model: object, reco
     from poul.capture.optimizers import read_optimizer
 
     return make_plan(settings, *read_optimizer(optimizer, model))
+
+
+def released_results(plan: Plan, data: Data, outputs: Any, task: Task | None) -> tuple[Any, Task | None]:
+    """Concatenation releases all of a model's results. Chosen results are no task's answers."""
+    outputs = "all" if outputs is None and plan.aggregation == CONCATENATION else outputs
+    return outputs, "custom" if task is None and outputs is not None and not isinstance(
+        data, Records
+    ) else task
+
+
+def release_doubts(stored: bytes, plan: Plan, settings: Mapping[str, Any]) -> list[str]:
+    """These are also raised as Python warnings, since the release would be wrong without a sign."""
+    if plan.learner == TREES:
+        return []
+    from poul.capture.advice import release_advice
+
+    doubts = release_advice(wire.decode(stored, Program, "the program"), plan, "aggregation" in settings)
+    for doubt in doubts:
+        warn(doubt, stacklevel=3)
+    return doubts
 
 
 def first_records(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.data import Records
+from poul.engine.network.program.versions import needs_format_2
 from poul.engine.tables import load_recipe
 from poul.protocol import wire
 from poul.protocol.commitments import schema_commitment, secret_commitment
@@ -149,6 +150,7 @@ def _seal_entry(
     if proposal.base:
         evidence_files.write_base(paths.root, proposal.base)
     is_newer = head is not None or plan.learner != NETWORK or proposal.records.schema.format > 1
+    is_newer = is_newer or needs_format_2(proposal.program, plan)
     return Seal(
         format=2 if is_newer else 1,
         plan=plan,

@@ -13,6 +13,7 @@ from poul.trainer.journal.writer import Writer
 from poul.trainer.settings import refuse_unknown
 from poul.trainer.store import disk
 from poul.trainer.train import relay
+from poul.trainer.train.quality import release_warnings
 from poul.trainer.train.releasing import release, still_called_for
 from poul.trainer.train.shard_task import ShardResult, ShardTask
 from poul.trainer.train.stages import train_shard
@@ -43,6 +44,7 @@ def serve(writer: Writer, **compute: Unpack[Compute]) -> list[ShardResult]:
     """Trains all that is owed, releases and erases. Only then does it see to files that this did not need."""
     writer.ledger.require_seed()
     results: list[ShardResult] = []
+    is_first = not writer.book.release
     while writer.ledger.owes_release:
         size = writer.book.size
         trained = _run(writer, shard_tasks(writer, compute.get("device", "cpu")), compute)
@@ -52,6 +54,8 @@ def serve(writer: Writer, **compute: Unpack[Compute]) -> list[ShardResult]:
     results += mend(writer, **compute)
     writer.inspection.require_whole()
     writer.inspection.save()
+    if is_first:
+        writer.warnings += release_warnings(writer)
     return results
 
 

@@ -58,7 +58,7 @@ def test_the_vectors_train_through_every_operator():
         for vector in selftest.vectors()
         for node in vector.program.training.nodes + vector.program.loss.nodes
     }
-    assert used >= set(OPERATORS) - {"cast"}
+    assert used >= set(OPERATORS) - {"cast", "mark"}  # neither rounds a number
     assert cli("selftest", "--json")["passed"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from poul.engine.network.kernel import Call
+from poul.engine.network.kernel import Call, OutOfRange
 from poul.engine.network.portable import convolution, exact, functions
 from poul.engine.network.program import rules
 from poul.engine.network.program.operators import OPERATORS
@@ -76,7 +76,16 @@ def arguments(op, operands, settings, style):
 
 def test_the_cases_and_both_tables_cover_every_operator():
     computed = {op for op in OPERATORS if OPERATORS[op].operands}
-    assert {case[0] for case in CASES} == PORTABLE.keys() == NATIVE.keys() == computed
+    assert {case[0] for case in CASES} | {"mark"} == PORTABLE.keys() == NATIVE.keys() == computed
+
+
+@pytest.mark.parametrize("kernels", [PORTABLE, NATIVE])
+def test_mark_sets_the_rows_that_it_is_given(kernels):
+    call, marks = Call((), (), torch.int64, (False, False)), torch.zeros(4, 1, dtype=torch.int64)
+    kernels["mark"](call, torch.tensor([[3, 1, 3]]), marks)
+    with pytest.raises(OutOfRange):
+        kernels["mark"](call, torch.tensor([0, -2]), marks)
+    assert marks.flatten().tolist() == [0, 1, 0, 1]
 
 
 @each_case

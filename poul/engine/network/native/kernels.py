@@ -79,6 +79,12 @@ def embedding(call: Call, table: Tensor, index: Tensor) -> Tensor:
     return F.embedding(index, table, call.ints[0] if call.ints else None)
 
 
+def mark(call: Call, index: Tensor, marks: Tensor) -> Tensor:
+    check_range(index, len(marks), "index")
+    marks.index_fill_(0, index.reshape(-1), 1)
+    return index
+
+
 def cross_entropy(call: Call, logits: Tensor, target: Tensor) -> Tensor:
     check_range(target, logits.shape[1], "class")
     return F.cross_entropy(logits, target, reduction="none")

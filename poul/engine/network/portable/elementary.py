@@ -18,6 +18,7 @@ def _without_gradient(forward: Callable[..., Tensor]) -> Callable[..., Traced]:
 
 
 eq, lt, le, detach = map(_without_gradient, (native.eq, native.lt, native.le, native.detach))
+mark = _without_gradient(native.mark)
 
 
 def cast(call: Call, x: Tensor) -> Traced:

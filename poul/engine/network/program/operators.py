@@ -27,8 +27,9 @@ ACCEPTS = {
     "a": ("float32", "int64", "bool"),
 }
 
-# The only buffers that change in training are batch norm's, in this order among its operands.
+# The buffers that change in training: batch norm's, in this order among its operands, and `mark`'s.
 RUNNING = ("running_mean", "running_var", "num_batches_tracked")
+TRAINED = "#trained"
 
 
 def _lifted(name: str) -> Imported:
@@ -113,6 +114,14 @@ _ENTRIES = {
     "slice": Operator(rules.cut, "a", _at("elementary:cut"), _lifted("SLICE"), ints=4),
     "concat": Operator(rules.concat, "*", _at("elementary:concat"), _lifted("NEXT_AXES"), ints=1),
     "embedding": Operator(rules.embedding, "ai", _at("elementary:embedding"), ints=None, indexed_axis=0),
+    "mark": Operator(
+        rules.mark,
+        "ii",
+        _at("elementary:mark"),
+        passes_gradient=False,
+        updates=(TRAINED,),
+        private_remedy="which rows were trained would reveal the records",
+    ),
     "add": _elementwise(rules.elementwise, "nn", "add"),
     "sub": _elementwise(rules.elementwise, "nn", "sub"),
     "mul": _elementwise(rules.elementwise, "nn", "mul"),

@@ -1,7 +1,8 @@
 """The training step as data, and every check that it must pass before it runs."""
 
+import math
 from collections.abc import Mapping
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from poul.engine.network.program.constants import count_constants
 from poul.engine.network.program.graph import Graph, Scalar, Typing, infer
 from poul.engine.network.program.mixing import refuse_mixing
-from poul.engine.network.program.operators import MAX_RANK, RUNNING
+from poul.engine.network.program.operators import MAX_RANK, RUNNING, TRAINED
 from poul.engine.network.program.rules import ELEMENT_FLOPS
+from poul.engine.network.tables import CONCATENATION
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
 from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
@@ -24,6 +26,8 @@ MODEL_PREFIX = "model/"  # of a tensor's name in a checkpoint
 STEP_COUNT = OPTIMIZER_PREFIX + "steps"
 LOSS = "loss"
 OUTPUT = "output"
+VOTES = "votes"  # whether the shard votes on a record, for each part of the output
+MOST_PARTS = 64
 HUGE_BATCH = 2**31 - 1
 
 
@@ -59,12 +63,31 @@ class Tensor(Message, frozen=True):
         return Type(self.dtype, self.shape)
 
 
+class Part(Message, frozen=True):
+    """One of the model's results, by its name and its shape for one record."""
+
+    name: Name
+    shape: Annotated[tuple[Positive, ...], msgspec.Meta(max_length=MAX_RANK - 1)] = ()
+
+
 class Program(Message, frozen=True):
     layout: Layout
     tensors: tuple[Tensor, ...]
     training: Graph
     loss: Graph
     prediction: Graph
+    # The results that the prediction's output holds, flattened and joined. With none it is one, as it is.
+    parts: Annotated[tuple[Part, ...], msgspec.Meta(max_length=MOST_PARTS)] = ()
+
+    def split(self, output: Any) -> list[Any]:
+        """The parts of an array or tensor of outputs. Where shards are concatenated, the last axes grow."""
+        sizes = [math.prod(part.shape) for part in self.parts]
+        found, start, shards = [], 0, output.shape[-1] // max(1, sum(sizes))
+        for part, size in zip(self.parts, sizes, strict=True):
+            shape = part.shape if shards == 1 else (*part.shape[:-1], math.prod(part.shape[-1:]) * shards)
+            found.append(output[:, start : start + size * shards].reshape(len(output), *shape))
+            start += size * shards
+        return found or [output]
 
     @property
     def graphs(self) -> tuple[Graph, Graph, Graph]:
@@ -115,6 +138,10 @@ def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Pr
     prediction_typing(program, 1, limits)
     prediction_typing(program, HUGE_BATCH)  # sizes are linear in the batch, so all between fit too
     _check_effects(program)
+    need(
+        plan.aggregation != CONCATENATION or program.layout.task == "custom",
+        f"the answers of a {program.layout.task} task cannot be concatenated; choose another aggregation",
+    )
     if plan.privacy:
         _check_private(program, plan, weights, limits)
     return program
@@ -165,13 +192,19 @@ def prediction_typing(program: Program, batch: int, limits: Limits | None = None
     typing = _infer(graph, sources, batch, "the prediction graph", limits, 0)
     if limits:
         limits.check("step_flops", typing.flops, "the number of arithmetic operations in a prediction")
-    need(list(graph.outputs) == [OUTPUT], "the prediction graph does not have exactly one output")
+    need(graph.outputs.keys() - {VOTES} == {OUTPUT}, "the prediction graph does not have exactly one output")
     dtype, shape = typing.types[graph.outputs[OUTPUT]]
     need(dtype == "float32" and shape[:1] == (batch,), "the prediction is not a float32 row for each record")
     need(
         layout.task == "custom" or shape == (batch, layout.outputs),
         f"the prediction has the shape {shape[1:]} for each record, not {layout.outputs} outputs",
     )
+    if program.parts:
+        width = sum(math.prod(part.shape) for part in program.parts)
+        need(layout.task == "custom" and shape == (batch, width), "the prediction does not hold its parts")
+    if VOTES in graph.outputs:
+        votes = Type("bool", (batch, max(1, len(program.parts))))
+        need(typing.types[graph.outputs[VOTES]] == votes, "the votes are not one for each record and part")
     return typing
 
 
@@ -211,7 +244,7 @@ def _check_tensors(program: Program, limits: Limits) -> None:
         what = f"the tensor {tensor.name!r}"
         need(tensor.kind != "parameter" or tensor.dtype == "float32", f"{what} is trained, but not float32")
         # Comparison within a tolerance tells weights from running statistics by these names.
-        running = tensor.name.rpartition(".")[2] in RUNNING
+        running = tensor.name.rpartition(".")[2] in (*RUNNING, TRAINED)
         need(tensor.kind == "frozen" or running == (tensor.kind == "buffer"), f"{what} has a reserved name")
         _check_init(tensor, what)
 
@@ -231,7 +264,7 @@ def _check_init(tensor: Tensor, what: str) -> None:
 
 
 def _check_effects(program: Program) -> None:
-    """Only training's batch norm writes, and nothing else there reads what it writes."""
+    """Only training's batch norm and marks write, and nothing else there reads what it writes."""
     buffers = {tensor.name for tensor in program.tensors if tensor.kind == "buffer"}
     for graph in program.graphs:
         held = {i: n.name for i, n in enumerate(graph.nodes) if n.op == "tensor" and n.name in buffers}

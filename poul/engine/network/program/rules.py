@@ -117,6 +117,11 @@ def embedding(s: Settings, table: Type, index: Type) -> Type:
     return Type(table.dtype, (*index.shape, table.shape[1]))
 
 
+def mark(s: Settings, index: Type, marks: Type) -> Type:
+    need(marks.shape[1:] == (1,), "needs a column of marks")
+    return index
+
+
 def elementwise(s: Settings, a: Type, b: Type) -> Type:
     return Type(_one_dtype(a, b), broadcast(a.shape, b.shape))
 

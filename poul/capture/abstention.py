@@ -1,0 +1,134 @@
+"""Lets a shard abstain on a record whose ids name embedding rows that it never trained.
+
+An id is looked up once for each record, and a token many times. Training marks the rows that it looks up in
+a buffer, and the prediction graph reads the marks into its output `votes`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from poul.engine.network.program.graph import Graph, Node
+from poul.engine.network.program.operators import TRAINED
+from poul.engine.network.program.program import OUTPUT, VOTES, Init, Program, Tensor, prediction_typing
+
+MOST_IDS = 2  # in one table, as the two ends of a link; more are a loop over tokens
+PROBED_SIZE = 3
+
+Lookups = dict[str, list[int]]  # from a table to the positions of the nodes that look its rows up
+
+
+def id_lookups(program: Program) -> Lookups:
+    """In the prediction graph, for the trained tables that it reads by ids alone."""
+    graph, types = program.prediction, prediction_typing(program, PROBED_SIZE).types
+    rows = {tensor.name: tensor.shape[:1] for tensor in program.tensors if tensor.kind == "parameter"}
+
+    def by_id(name: str, position: int) -> bool:
+        table, index = _operands(graph, position)
+        sources = [graph.nodes[i] for i in _ancestors(graph, [index])]
+        learnt = any(node.op == "tensor" and node.name in rows for node in sources)
+        one_each = types[index].shape[:1] == (PROBED_SIZE,) and types[index].size == PROBED_SIZE
+        given = any(node.op == "input" for node in sources)
+        return one_each and given and not learnt and types[table].shape[:1] == rows[name]
+
+    found, whole = _lookups(graph)
+    trained, _ = _lookups(program.training)
+    return {
+        name: positions
+        for name, positions in found.items()
+        if name in rows and name in trained and name not in whole and len(positions) <= MOST_IDS
+        if all(by_id(name, position) for position in positions)
+    }
+
+
+def with_abstention(program: Program) -> Program:
+    if not (lookups := id_lookups(program)):
+        return program
+    marks = tuple(
+        Tensor(_marks_of(tensor.name), "buffer", (tensor.shape[0], 1), Init("fill"), "int64", internal=True)
+        for tensor in program.tensors
+        if tensor.name in lookups
+    )
+    return replace(
+        program,
+        tensors=program.tensors + marks,
+        training=_marking(program.training, lookups),
+        prediction=_voting(program.prediction, lookups, len(program.parts)),
+    )
+
+
+def _marks_of(table: str) -> str:
+    return f"{table}.{TRAINED}"
+
+
+def _operands(graph: Graph, position: int) -> list[int]:
+    return [i for i in graph.nodes[position].inputs if i is not None]
+
+
+def _ancestors(graph: Graph, positions: Iterable[int]) -> set[int]:
+    found = set(positions)
+    for position in range(max(found), -1, -1):
+        if position in found:
+            found.update(_operands(graph, position))
+    return found
+
+
+def _lookups(graph: Graph) -> tuple[Lookups, set[str]]:
+    """Each tensor's lookups, and the tensors that are also read in another way."""
+    found, whole, tables = defaultdict(list), set(), {}
+    for position, node in enumerate(graph.nodes):
+        if node.op == "tensor":
+            tables[position] = node.name
+        for slot, name in enumerate(tables.get(i) for i in _operands(graph, position)):
+            if name and node.op == "reshape":
+                tables[position] = name
+            elif name and (node.op, slot) == ("embedding", 0):
+                found[name].append(position)
+            elif name:
+                whole.add(name)
+    return found, whole
+
+
+def _append(nodes: list[Node], op: str, *inputs: int, **settings: object) -> int:
+    nodes.append(replace(Node(op, inputs), **settings))
+    return len(nodes) - 1
+
+
+def _marking(graph: Graph, tables: Lookups) -> Graph:
+    """New nodes go last, since a random draw is keyed by its position."""
+    nodes, (found, _) = list(graph.nodes), _lookups(graph)
+    for name in tables:
+        marks = _append(nodes, "tensor", name=_marks_of(name))
+        for position in found[name]:
+            _append(nodes, "mark", _operands(graph, position)[1], marks)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _voting(graph: Graph, lookups: Lookups, parts: int) -> Graph:
+    """A column of votes for each part of the output, from the ids that this part depends on."""
+    nodes, columns, output = list(graph.nodes), [], graph.outputs[OUTPUT]
+    for part in _operands(graph, output) if parts > 1 else [output]:
+        needed, known = (
+            _ancestors(graph, [part]),
+            _append(nodes, "full", ints=(-1, 1), reals=(1.0,), dtype="int64"),
+        )
+        for name, position in ((table, p) for table in lookups for p in lookups[table] if p in needed):
+            marks = _append(nodes, "tensor", name=_marks_of(name))
+            marked = _append(nodes, "embedding", marks, _operands(graph, position)[1])
+            known = _append(nodes, "mul", known, _append(nodes, "reshape", marked, ints=(-1, 1)))
+        columns.append(known)
+    votes = _append(nodes, "cast", _append(nodes, "concat", *columns, ints=(1,)), dtype="bool")
+    whole = replace(graph, nodes=tuple(nodes), outputs={OUTPUT: output, VOTES: votes})
+    first = _ancestors(whole, [votes])  # so that the votes can be had without running the model
+    return _reordered(whole, sorted(range(len(nodes)), key=lambda position: position not in first))
+
+
+def _reordered(graph: Graph, order: Sequence[int]) -> Graph:
+    moved = {old: new for new, old in enumerate(order)}
+    nodes = (graph.nodes[old] for old in order)
+    return Graph(
+        tuple(replace(n, inputs=tuple(None if i is None else moved[i] for i in n.inputs)) for n in nodes),
+        {name: moved[position] for name, position in graph.outputs.items()},
+        {name: moved[position] for name, position in graph.layers.items()},
+    )

@@ -1,0 +1,63 @@
+"""Warnings, before training, where the release may not be what the model's author expects."""
+
+from poul.capture.abstention import PROBED_SIZE, id_lookups
+from poul.capture.calling import answer_name
+from poul.engine.network.program.program import LOSS, OUTPUT, Program, prediction_typing, step_typing
+from poul.protocol.plan import Plan
+
+DROPPED = (
+    "the release gives only the model's first result, and leaves out {}; "
+    "pass outputs='all', or those that you want"
+)
+UNRELATED_SPACES = (
+    "the release averages the shards' vectors. That is wrong for embeddings, since each shard has a space of "
+    "its own; pass aggregation='concat' to join them end to end, or aggregation='soft' if the mean is right"
+)
+LOGITS = (
+    "the release gives the mean of the shards' logits, since poul cannot tell the task from your loss; "
+    "pass task='multilabel' for probabilities"
+)
+PRIVATE_IDS = (
+    "shards cannot abstain under differential privacy, so those that never saw an id of {} vote on it "
+    "anyway; use shards=1"
+)
+
+
+def release_advice(program: Program, plan: Plan, aggregation_chosen: bool) -> list[str]:
+    found = _dropped(program)
+    if program.layout.task == "custom":
+        shapes = [part.shape for part in program.parts] or [_answer_shape(program)]
+        given = {name: kind.shape for name, kind in program.layout.prepared().items()}
+        targets = [given[name] for name in program.layout.named("target")]
+        if shapes[0] in (*targets, (1,)) and targets and any(n.op == "softplus" for n in program.loss.nodes):
+            found.append(LOGITS)
+        # Scores of classes, and outputs that are shaped like the data, mean the same in every shard.
+        free = [shape for shape in shapes if shape[-1:] > (1,) and shape not in targets]
+        scores = "logits" in program.training.outputs or (targets and _reads_classes(program))
+        if free and plan.shards > 1 and not aggregation_chosen and not scores:
+            found.append(UNRELATED_SPACES)
+    if plan.privacy and plan.shards > 1 and (tables := id_lookups(program)):
+        found.append(PRIVATE_IDS.format(", ".join(tables)))
+    return found
+
+
+def _answer_shape(program: Program) -> tuple[int, ...]:
+    return prediction_typing(program, 1).types[program.prediction.outputs[OUTPUT]].shape[1:]
+
+
+def _reads_classes(program: Program) -> bool:
+    operators = {node.op for node in program.loss.nodes}
+    return (
+        "cross_entropy" in operators and "matmul" not in operators
+    )  # which compares records with each other
+
+
+def _dropped(program: Program) -> list[str]:
+    """Beside `logits`, a model's further results are taken for by-products."""
+    types = step_typing(program, PROBED_SIZE).training.types
+    results = {name: types[position] for name, position in program.training.outputs.items() if name != LOSS}
+    rows = {name: t for name, t in results.items() if t.dtype == "float32" and t.shape[:1] == (PROBED_SIZE,)}
+    if program.parts or len(rows) < 2 or answer_name(rows) == "logits":
+        return []
+    own = [name for name in rows if not name.startswith("logits_per_")]
+    return [DROPPED.format(", ".join(map(repr, own[1:])))]

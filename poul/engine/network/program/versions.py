@@ -1,0 +1,10 @@
+"""Which network runs a reader of format 1 would take for malformed."""
+
+from poul.engine.network.program.program import VOTES, Program
+from poul.protocol import wire
+from poul.protocol.plan import Plan
+
+
+def needs_format_2(stored: bytes, plan: Plan) -> bool:
+    program = wire.decode(stored, Program, "the program")
+    return bool(program.parts) or VOTES in program.prediction.outputs
