@@ -9,6 +9,7 @@ from poul.convert import ENCODER, check_converted, convert, encoder_source, is_c
 from poul.engine.model import read_model
 from poul.lab.spoofs.spoofing import spoof
 from poul.protocol.errors import Invalid, Unsupported
+from poul.support.keys import write_key_pair
 from tests.convert.tables import TREES, train
 from tests.places import ROOT
 from tests.runs import cli
@@ -118,3 +119,10 @@ def test_a_true_conversion_of_a_false_model_is_rejected(trees):
     cli("convert", "forged", "--to", "onnx", "--out", "model.onnx")
     verdict = cli("verify", "forged", "--model", "model.onnx", "--json", code=1)
     assert verdict["checks"]["model"] == "rejected"
+
+
+def test_converting_needs_no_signing_key():
+    write_key_pair(Path("trainer.key"), "secret")
+    run = train("run", "binary", key="trainer.key", passphrase="secret", **TREES).path
+    Path("trainer.key").unlink()
+    assert cli("convert", run, "--to", "lightgbm", "--out", "model.txt", "--json")["warnings"] == []
