@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint package arm
+.PHONY: demo test lint package arm gpu
 
 demo: .venv/.core
 	$(BIN)/poul demo
@@ -21,6 +21,9 @@ package: .venv/.core
 
 arm: .venv/.core
 	bash benchmarks/arm.sh
+
+gpu: .venv/.core
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,8 +3,9 @@
     python benchmarks/step_cost.py /usr/share/datasets/fashion-mnist
 
 A recorded step draws its rows, prepares them and trains; each 100th also digests the state and writes it.
-The plain loop indexes tensors that were normalised beforehand. The three sides take turns, and each
-ratio is the median over the turns. Times are processor time, so waiting for the disk is left out.
+The plain loop indexes tensors that were normalised beforehand. The sides take turns, and each ratio is the
+median over the turns. Times are processor time, so waiting for the disk is left out. "products" is the share
+of the portable step that goes to float64 products. `--case lora-adam` downloads DistilGPT-2, and needs peft.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -22,21 +24,17 @@ from torch import nn
 from poul.capture import capture
 from poul.capture.models import build_model
 from poul.data import Options, read
+from poul.engine.context import controlled
+from poul.engine.fast.network.learner import FastLearner
+from poul.engine.fast.network.script import KernelCall, Script
 from poul.engine.network.learner import NetworkLearner
-from poul.engine.network.machine import use_one_thread
 from poul.protocol.files.tensors import dump_tensors, tensors_digest
 from poul.protocol.layout import Field, Layout
 from poul.protocol.plan import NATIVE, PORTABLE, Group, Plan
 
 BATCH, SEGMENT, RECORDS, KEY = 64, 100, 6400, bytes(32)
-CASES = {
-    "mlp-adam": 1.8,
-    "mlp-sgd": 2.5,
-    "cnn-sgd": 2.5,
-    "cnn-adam": 2.5,
-    "transformer-adam": 3.5,
-    "resnet-adam": None,
-}
+TEXTS, TOKENS = 4, 64  # a batch for the language model
+CASES = ("mlp-adam", "mlp-sgd", "cnn-adam", "transformer-adam", "resnet-adam", "lora-adam")
 
 
 class Transformer(nn.Module):
@@ -57,10 +55,10 @@ def fashion(directory, part="train"):
     return read(directory / f"{part}-images-idx3-ubyte.gz", Options(labels=labels))
 
 
-def make_plan(arithmetic, optimizer):
+def make_plan(arithmetic, optimizer, batch=BATCH):
     group = Group(1e-3) if optimizer == "adam" else Group(0.02, momentum=0.9)
     names = arithmetic, "permutations/1", f"{optimizer}/1"
-    return Plan(1, 1, 1, BATCH, SEGMENT, *names, (group,), "constant/1", "soft/1")
+    return Plan(1, 1, 1, batch, SEGMENT, *names, (group,), "constant/1", "soft/1")
 
 
 def as_tokens(layout, rows):
@@ -70,18 +68,43 @@ def as_tokens(layout, rows):
     return tokens, tokens.join(arrays | {"x": arrays["x"].reshape(len(rows), -1)[:, 200:584:12]})
 
 
+def language_model():
+    """DistilGPT-2 with LoRA of rank 8 on its attention, and random texts."""
+    import peft
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", r=8, target_modules=["c_attn"], fan_in_fan_out=True)
+    fields = Field("input_ids", "int32", (TOKENS,)), Field("labels", "int32", (TOKENS,), role="target")
+    layout, ids = Layout(fields, "custom", 0), np.random.default_rng(0).integers(50_000, size=(64, TOKENS))
+    return peft.get_peft_model(model, lora).train(), layout, layout.join({"input_ids": ids, "labels": ids})
+
+
+def subject(name, layout, rows):
+    """The model, and its layout and records."""
+    if name == "lora":
+        return language_model()
+    if name == "transformer":
+        return Transformer(), *as_tokens(layout, rows)
+    return build_model(name, layout), layout, rows
+
+
 def plain_side(model, optimizer, prepared):
     x, y = prepared.values()
-    if optimizer == "adam":
-        stepper = torch.optim.Adam(model.parameters(), 1e-3)
-    else:
-        stepper = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    stepper = torch.optim.Adam(trained) if optimizer == "adam" else torch.optim.SGD(trained, 0.02, 0.9)
 
     def step(index, number):
         index = torch.from_numpy(index)
         stepper.zero_grad()
-        F.cross_entropy(model(x[index]), y[index]).backward()
+        own_loss = "labels" in prepared
+        loss = (
+            model(x[index], labels=y[index]).loss if own_loss else F.cross_entropy(model(x[index]), y[index])
+        )
+        loss.backward()
         stepper.step()
+        if x.is_cuda:
+            torch.cuda.synchronize()
 
     return step
 
@@ -97,49 +120,100 @@ def checkpoint_seconds(learner):
         return time.process_time() - started
 
 
-def measure(case, layout, rows, seconds):
+def profile(learner, step, turns):
+    """Each kernel's share of a step, from steps in which every call is timed by itself."""
+    seconds, planned = Counter(), learner.micro_batch(learner.plan.batch_size)
+
+    def timed(call):
+        alone, name = Script(), call.kernel.name if isinstance(call, KernelCall) else "other operators"
+        alone.calls.append(call)
+
+        def run():
+            started = time.thread_time()
+            alone.run()
+            seconds[name] += time.thread_time() - started
+
+        return run
+
+    def steps():
+        started = time.thread_time()
+        for number in range(turns):
+            step(np.arange(learner.plan.batch_size), number)
+        return time.thread_time() - started
+
+    scripts = planned.script, learner.optimizer.script  # they own the buffers
+    planned.script, learner.optimizer.script = Script(), Script()
+    planned.script.calls, learner.optimizer.script.calls = ([*map(timed, s.calls)] for s in scripts)
+    steps()
+    seconds.clear()
+    whole = steps()
+    seconds["preparing, drawing and timing"] = whole - seconds.total()
+    planned.script, learner.optimizer.script = scripts
+    return Counter({name: part / whole for name, part in seconds.items()})
+
+
+def measure(case, layout, rows, seconds, device="cpu"):
+    """The plain step's seconds, each side's ratio to it, and the kernels' shares of the portable step."""
     name, optimizer = case.split("-")
-    layout, rows = as_tokens(layout, rows) if name == "transformer" else (layout, rows)
-    model = Transformer() if name == "transformer" else build_model(name, layout)
-    program, _ = capture(model, layout, make_plan(PORTABLE, optimizer))
-    learners = {side: NetworkLearner(program, make_plan(side, optimizer)) for side in (NATIVE, PORTABLE)}
+    (model, layout, rows), batch = subject(name, layout, rows), TEXTS if name == "lora" else BATCH
+    native, portable = (make_plan(arithmetic, optimizer, batch) for arithmetic in (NATIVE, PORTABLE))
+    program, base = capture(model, layout, portable, pretrained=name == "lora")
+    learners = {
+        "native": NetworkLearner(program, native, base=base, device=device),
+        "reference": NetworkLearner(program, portable, base=base, device=device),
+    }
+    if device == "cpu":
+        learners["portable"] = FastLearner(program, portable, base)
     for learner in learners.values():
         learner.initialise(KEY, 0)
         learner.fit(lambda: [rows])
-    sides = {"plain": plain_side(model, optimizer, learners[NATIVE].prepare(rows))}
+    sides = {"plain": plain_side(model.to(device), optimizer, learners["native"].prepare(rows))}
     for side, learner in learners.items():
         sides[side] = lambda index, number, learner=learner: learner.step(rows[index], KEY, number, 1.0)
-    generator, times = np.random.default_rng(0), {side: [] for side in sides}
-    deadline, steps = time.process_time() + seconds, 20 if name == "mlp" else 3
-    while time.process_time() < deadline or len(times["plain"]) < 4:
-        batches = generator.integers(len(rows), size=(steps, BATCH))
-        for side, step in sides.items():
-            started = time.process_time()
-            for number, index in enumerate(batches):
-                step(index, number)
-            times[side].append((time.process_time() - started) / steps)
-    plain = np.array(times["plain"][1:])
-    ratios = {}
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    times = take_turns(sides, (len(rows), batch), {"mlp": 20, "lora": 1}.get(name, 3), seconds, clock)
+    ratios, shares = {}, {}
     for side, learner in learners.items():
         writing = statistics.median(checkpoint_seconds(learner) for _ in range(5)) / SEGMENT
-        ratios[side] = np.median((np.array(times[side][1:]) + writing) / plain)
-    return np.median(plain), ratios
+        ratios[side] = np.median((times[side] + writing) / times["plain"])
+    if device == "cpu":
+        assert tensors_digest(learners["portable"].state()) == tensors_digest(learners["reference"].state())
+        shares = profile(learners["portable"], sides["portable"], 1 if name == "lora" else 5)
+    return np.median(times["plain"]), ratios, shares
+
+
+def take_turns(sides, sizes, steps, seconds, clock):
+    """Each side's seconds for a step, in every turn but the first."""
+    (records, batch), generator, times = sizes, np.random.default_rng(0), {side: [] for side in sides}
+    turns, deadline = 0, 0.0
+    while turns < 4 or clock() < deadline:
+        batches = generator.integers(records, size=(steps, batch))
+        for side, step in sides.items():
+            started = clock()
+            for number, index in enumerate(batches):
+                step(index, number)
+            times[side].append((clock() - started) / steps)
+        turns, deadline = turns + 1, deadline or clock() + seconds
+    return {side: np.array(found[1:]) for side, found in times.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("fashion_mnist", type=Path, help="the directory of the IDX files")
-    parser.add_argument("--case", choices=CASES, action="append")
+    parser.add_argument("--case", choices=CASES, action="append", help="default: all but lora-adam")
     parser.add_argument("--seconds", type=float, default=8, help="for each case")
+    parser.add_argument("--profile", action="store_true", help="also list the costliest kernels")
     arguments = parser.parse_args()
-    use_one_thread()
     records = fashion(arguments.fashion_mnist)
     rows = records.rows()[:RECORDS]
-    print(f"{'case':18} {'plain step':>10} {'native':>7} {'portable':>9} {'target':>7}")
-    for case in arguments.case or CASES:
-        plain, ratios = measure(case, records.layout, rows, arguments.seconds)
-        target = f"{CASES[case]}x" if CASES[case] else "none"
-        print(f"{case:18} {plain * 1e3:7.2f} ms {ratios[NATIVE]:6.2f}x {ratios[PORTABLE]:8.2f}x {target:>7}")
+    print(f"{'case':18} {'plain step':>11} {'native':>7} {'reference':>10} {'portable':>9} {'products':>9}")
+    for case in arguments.case or CASES[:-1]:
+        with controlled():
+            plain, ratios, shares = measure(case, records.layout, rows, arguments.seconds)
+        costs = f"{ratios['native']:6.2f}x {ratios['reference']:9.2f}x {ratios['portable']:8.2f}x"
+        print(f"{case:18} {plain * 1e3:8.2f} ms {costs} {shares['multiply']:9.0%}", flush=True)
+        if arguments.profile:
+            print("   ", ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common(8)))
 
 
 if __name__ == "__main__":

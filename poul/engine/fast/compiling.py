@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,6 +63,20 @@ def _announce() -> None:
     logging.getLogger(__name__).warning(
         "Compiling poul's kernels for this machine, which takes some seconds."
     )
+
+
+class _Announcer(event.Listener):
+    """numba tells it of a compilation only if the cache did not help."""
+
+    def on_start(self, compilation: Any) -> None:
+        if str(compilation.data["dispatcher"].py_func.__module__).startswith(f"{__package__}."):
+            _announce()
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())  # type: ignore[no-untyped-call]
 
 
 @functools.cache

@@ -90,8 +90,8 @@ class NetworkRecipe(Recipe):
         return controlled(device, threads) if self._uses_torch(device) else controlled_numpy(threads)
 
     def learner(self, base: Base = NO_BASE, device: str = "cpu") -> "Stepping":
-        if fast := self._fast_path(device):
-            return fast.learner(self.program, self.plan, base)
+        if (fast := self._fast_path(device)) and (learner := fast.learner(self.program, self.plan, base)):
+            return learner
         from poul.engine.network.learner import NetworkLearner
 
         return NetworkLearner(self.program, self.plan, base=base, device=device)

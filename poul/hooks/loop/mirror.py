@@ -1,30 +1,35 @@
 """The tensors that a user's code can reach are copies, so no edit of them can reach the proof."""
 
+import ctypes
+import os
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from poul.engine.network.program.program import Program
 from poul.protocol.errors import InputError
 
-FEW_ELEMENTS = 4096
+_compare_memory = ctypes.CDLL("msvcrt" if os.name == "nt" else None).memcmp
+_compare_memory.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 def same(found: Tensor, expected: Tensor) -> bool:
-    """Equal in every element, NaN included. NumPy compares large ones several times faster than torch."""
-    if found is expected:
-        return True
+    """Equal in every element, NaN included. Equal bytes settle it several times faster than torch does."""
     if found.shape != expected.shape or found.dtype != expected.dtype:
         return False
-    if found.is_cpu and expected.is_cpu and found.numel() > FEW_ELEMENTS:
-        if np.equal(found.detach().numpy(), expected.detach().numpy()).all():
-            return True
-    elif torch.equal(found.to(expected.device), expected):
+    plain = _is_its_bytes(found) and _is_its_bytes(expected)
+    if plain and not _compare_memory(found.data_ptr(), expected.data_ptr(), found.nbytes):
         return True
     found = found.to(expected.device)
-    return bool(((found == expected) | (found.isnan() & expected.isnan())).all())
+    return torch.equal(found, expected) or bool(
+        ((found == expected) | (found.isnan() & expected.isnan())).all()
+    )
+
+
+def _is_its_bytes(x: Tensor) -> bool:
+    plain = type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.layout == torch.strided
+    return plain and x.is_contiguous() and not x.is_neg() and x.data_ptr() != 0
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

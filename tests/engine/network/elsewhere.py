@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import verifier
+from poul.engine.fast.network.choosing import passes_every_check
 from poul.engine.network.selftest import run_checks
 
 MODELS = ("mlp", "cnn", "resnet", "transformer")
@@ -47,7 +48,7 @@ if __name__ == "__main__":
     if action == "record":
         record(directory, epochs=40)
         sys.exit()
-    checks, verdicts = run_checks("cpu"), verify(directory)
+    checks, verdicts = run_checks("cpu") | {"fast path": passes_every_check()}, verify(directory)
     kernels = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}, NumPy {np.__version__}"
     print(
         json.dumps(

@@ -13,23 +13,39 @@ from poul.protocol.plan import Plan
 
 
 class FastPath(NamedTuple):
-    learner: Callable[[Program, Plan, Base], Stepping]
+    learner: Callable[[Program, Plan, Base], Stepping | None]
     borrows: bool  # some operators run on their reference kernels, with torch
 
 
 def fast_path(program: Program, plan: Plan) -> FastPath | None:
     """If the kernels that the program needs compile here, and pass the selftest."""
     try:
-        from poul.engine.fast.network import learner, planner, selftest
+        from poul.engine.fast.network import planner, selftest
 
         with controlled_numpy():
             cause = selftest.failure(program, plan)
         if not cause:
-            return FastPath(learner.FastLearner, planner.borrows(program, plan))
+            return FastPath(_planned_learner, planner.borrows(program, plan))
     except ImportError as error:
         cause = str(error)[:200]
-    warnings.warn(f"poul's kernels cannot be used ({cause}), so networks take longer", stacklevel=1)
+    _warn(cause)
     return None
+
+
+def _planned_learner(program: Program, plan: Plan, base: Base) -> Stepping | None:
+    from poul.engine.fast.network.learner import FastLearner
+
+    learner = FastLearner(program, plan, base)
+    try:
+        learner.micro_batch(plan.batch_size // plan.micro_batches)
+    except Exception as error:  # whatever keeps a step from being planned, it may not stop an erasure
+        _warn(f"{type(error).__name__}: {str(error)[:200]}")
+        return None
+    return learner
+
+
+def _warn(cause: str) -> None:
+    warnings.warn(f"poul's kernels cannot be used ({cause}), so networks take longer", stacklevel=1)
 
 
 def passes_every_check() -> bool:
@@ -40,9 +56,7 @@ def passes_every_check() -> bool:
     if not all(fast_path(vector.program, vector.plan) for vector in own):
         return False
     with controlled():
-        paths = ((vector, fast_path(vector.program, vector.plan)) for vector in vectors())
+        learners = [(vector, _planned_learner(vector.program, vector.plan, NO_BASE)) for vector in vectors()]
         return all(
-            fast
-            and outcome(vector, learner=fast.learner(vector.program, vector.plan, NO_BASE)) == vector.digest
-            for vector, fast in paths
+            learner and outcome(vector, learner=learner) == vector.digest for vector, learner in learners
         )

@@ -9,6 +9,7 @@ import pytest
 from poul.capture import capture
 from poul.capture.models import cnn
 from poul.engine.context import controlled, controlled_numpy
+from poul.engine.fast import compiling
 from poul.engine.fast.network import planner, selftest
 from poul.engine.fast.network.learner import FastLearner
 from poul.engine.fast.network.operators.table import FUSED
@@ -157,6 +158,22 @@ def test_kernels_that_fail_are_reported_and_the_reference_goes_on(fault, monkeyp
     monkeypatch.setattr(selftest, fault, {"trained": lambda _: 1 / 0, "tensors_digest": lambda _: b""}[fault])
     with pytest.warns(UserWarning, match="kernels cannot be used"):
         assert isinstance(large().learner(), NetworkLearner)
+
+
+def test_a_step_that_cannot_be_planned_is_left_to_the_reference(monkeypatch):
+    large().learner()  # the selftest passes, and is remembered
+    monkeypatch.setitem(FUSED, "relu", None)
+    with pytest.warns(UserWarning, match="kernels cannot be used"):
+        assert isinstance(large().learner(), NetworkLearner)
+
+
+def test_without_a_cache_a_kernel_is_compiled_anyway_and_poul_says_so(monkeypatch, caplog):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    for once in (compiling._warn_of_no_cache, compiling._announce):
+        once.cache_clear()
+    with pytest.warns(UserWarning, match="cannot be cached"):
+        assert compiling.entry(lambda: None, "void()").address
+    assert "Compiling" in caplog.text
 
 
 def test_threads_change_no_bit_of_a_step_that_they_share():

@@ -5,6 +5,7 @@
 import ctypes
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from importlib import resources
 from typing import Any, get_args
@@ -23,7 +24,7 @@ ROW = HEADER + ARGUMENTS
 COUNTERS = 8  # for each call, a cache line: the pieces that are taken, and those that are done
 SPINS = 2000  # before a waiting thread lets others have its core
 
-_give_way = types.ExternalFunction("sched_yield", types.int32())
+_give_way = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.int32())
 
 
 class Kernel:

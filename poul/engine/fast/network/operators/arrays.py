@@ -75,12 +75,8 @@ def dense_or_none(script: Script, x: Array | None) -> Array | None:
 
 
 def reshaped(script: Script, x: Array, shape: Sequence[int]) -> Array:
-    try:
-        view = x.view()
-        view.shape = tuple(shape)
-    except AttributeError:  # no view has that shape
-        return dense(script, x).reshape(shape)
-    return view
+    result = x.reshape(shape)  # if it is a copy, it is of values that are not there yet
+    return result if np.may_share_memory(result, x) else dense(script, x).reshape(shape)
 
 
 def copy(script: Script, x: Array, y: Array) -> Array:
