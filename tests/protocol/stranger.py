@@ -104,6 +104,7 @@ class Stranger:
         for commitment, tag in zip(pieces(entry["commitments"]), pieces(entry["owners"]), strict=True):
             a, b = struct.unpack("<QQ", cipher.update(tag[:16]))
             index = self.plan["slices"] + self.rosters - 1 if self.rosters else b % self.plan["slices"]
+            index = entry.get("slice", index)
             self.places[len(self.commitments)] = self.shard_of.setdefault(tag, a % self.plan["shards"]), index
             self.commitments.append(commitment)
         self.rosters += 1
