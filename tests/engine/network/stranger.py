@@ -1,4 +1,4 @@
-"""A multilayer perceptron under `portable/1`, from docs/spec/program.md and docs/spec/portable.md with NumPy alone.
+"""A multilayer perceptron under `portable/1`, from the pages under docs/spec with NumPy alone.
 
 Sums go through `math.fsum`, not BLAS. It covers what the first selftest vector needs.
 """
