@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+import poul
+from poul.data import digits
 from tests.places import ROOT
 from tests.runs import cli
 
@@ -66,3 +68,10 @@ def test_forgetting_goes_on_from_the_honest_run(frozen, tmp_path):
     outcome = cli("forget", run, "--id", expected["next"], "--json")
     assert outcome["model_digest"] == expected["next_model_digest"] != expected["model_digest"]
     assert audit(frozen, run, "--receipt", outcome["receipts"][0])["verdict"] == "accept"
+
+
+def test_a_seed_gives_the_models_that_release_1_gave(tmp_path):
+    run = poul.Run.create(tmp_path / "run", data=digits()[0], seed=7, shards=2, slices=2, epochs=1)
+    assert run.train().model_digest == "c0c0922a2c256cfecc711e6f6b2c7d8b1748672d8931154139945e73ab69707d"
+    after = run.forget(ids="d0003").model_digest
+    assert after == "6feff4c9906cb0486375882843597ced646ef88970d8b39c3fb53298c8fa0ac4"

@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from poul.engine.learner import Steps
+from poul.engine.trees.recipe import TreeRecipe
+from poul.planning.estimates import tree_footprint
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import dump_tensors
 from poul.protocol.schedule import Schedule
@@ -48,6 +50,8 @@ def forecast(root: Path, device: str = "cpu") -> Forecast | None:
     if not stages:
         return None
     seconds_a_row, state_bytes = _trial(ledger, max(stages, key=lambda stage: len(stage.members)), device)
+    if isinstance(ledger.recipe, TreeRecipe):  # its checkpoints grow with each round
+        state_bytes = tree_footprint(ledger.recipe).checkpoint
     rows = sum(stage.steps * (book.plan.batch_size or len(stage.members)) for stage in stages)
     checkpoints = sum(len(evidence_files.kept_steps(stage)) for stage in stages) + len(owed)
     found = Forecast(sum(stage.steps for stage in stages), rows * seconds_a_row, checkpoints * state_bytes)

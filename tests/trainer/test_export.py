@@ -2,8 +2,10 @@ import json
 import os
 import zipfile
 
+import numpy as np
 import pytest
 
+from poul.protocol.schedule import Schedule
 from poul.trainer.operations import export as exporting
 from tests.scene import poul, poul_json, stage_scene
 
@@ -85,7 +87,7 @@ def test_checkpoints_that_are_not_kept_are_recomputed(thrifty, tmp_path):
 
 
 def test_a_checkpoint_that_comes_out_differently_is_not_sent(thrifty, tmp_path, monkeypatch):
-    monkeypatch.setattr("poul.engine.network.learner.stage_rate", lambda *_: 0.123)
+    monkeypatch.setattr(Schedule, "batch", lambda *_: np.arange(4) % 2)
     assert "do not give the logged" in poul("export", thrifty.run, "--out", tmp_path / "a.zip", code=2).stderr
     assert not list(tmp_path.iterdir())
 

@@ -166,6 +166,7 @@ class Ledger:
         )
         if listed and not (newer_elsewhere and path.exists()):
             return Suppression(listed.data, listed.log_size)
+        self.files[path.name].faulty = list(self.files[path.name].copies)  # both are written anew
         # Release 1 keeps the list without a checksum. Of a damaged one, each hash that is left still counts.
         data = path.read_bytes() if path.exists() else b""
         found = Suppression(data, left.entries if left else 0)

@@ -146,14 +146,14 @@ class Writer:
 
     def save_index(self) -> None:
         with self._lock:
-            self.ledger.files["index"].save(self.ledger.index.to_bytes())
+            self.ledger.files["index"].save(*self.ledger.index.parts())
             self.ledger.index_changed = False
 
     def save_lists(self) -> None:
         """Call it inside `appending`."""
         ledger, suppression = self.ledger, self.ledger.suppression
         if suppression.changed or ledger.files["suppressed"].faulty:
-            ledger.files["suppressed"].save(suppression.hashes.tobytes(), suppression.log_size)
+            ledger.files["suppressed"].save(suppression.hashes.tobytes(), log_size=suppression.log_size)
             suppression.changed = False
         disk.remove_all([self.paths.outbox])  # before the bookmark passes the leaves that its receipts need
         ledger.outbox, ledger.notes.bookmark = outbox.Outbox(), ledger.log.bookmark()

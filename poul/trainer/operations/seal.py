@@ -92,8 +92,9 @@ def seal(access: Access, proposal: Proposal) -> list[str]:
             msgspec.structs.replace(index.secrets, seal=wire.encode(entry)),
             intake.save(),
         )
-        suppression.discard(np.concatenate([intake.columns["ids"], intake.columns["owners"]]))
-        Guarded(paths.index).save(index.to_bytes())
+        for column in ("ids", "owners"):
+            suppression.discard(index.column(column))
+        Guarded(paths.index).save(*index.parts())
         Guarded(paths.suppressed).save(suppression.hashes.tobytes())
         keyring.keep(paths, key, access.key)
         frames = signed_frames([entry, roster], origin_of(index.secrets.seal), Tree(), key)
@@ -102,8 +103,8 @@ def seal(access: Access, proposal: Proposal) -> list[str]:
         *intake.warnings,
         *warnings,
         *advice.program_warnings(load_recipe(proposal.program, plan)),
-        *advice.privacy_warnings(intake.count, plan, records.layout, entropy.seed is not None),
-        *advice.size_warnings(intake.count, plan),
+        *advice.privacy_warnings(roster.count, plan, records.layout, entropy.seed is not None),
+        *advice.size_warnings(roster.count, plan),
     ]
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from poul.protocol.hashing import DIGEST_BYTES, tagged
+from poul.protocol.hashing import DIGEST_BYTES, hasher
 from poul.trainer.store import disk
 
 SPARE = "spare"
@@ -35,22 +35,29 @@ class Guarded:
         self.faulty = [p for p, content in found.items() if not content or content[0] < self._generation]
         return best
 
-    def save(self, data: bytes, log_size: int = 0) -> None:
-        """Both copies are replaced whole, so what `data` leaves out is erased from both."""
+    def save(self, *parts: bytes | memoryview, log_size: int = 0) -> None:
+        """Both copies are replaced whole, so what the parts leave out is erased from both."""
         self._generation += 1
-        stamped = data + STAMP.pack(self._generation, log_size)
-        stored = stamped + tagged("guarded", self.path.name, stamped)
+        stamp = STAMP.pack(self._generation, log_size)
+        stored = b"".join([*parts, stamp, _checksum(self.path, *parts, stamp)])
         for path in self.copies:
             disk.make_directory(path.parent, 0o700)
             disk.replace(path, stored, mode=disk.OWNER_ONLY)
         self.faulty = []
 
 
+def _checksum(path: Path, *parts: bytes | memoryview) -> bytes:
+    state = hasher("guarded", path.name)
+    for part in parts:
+        state.update(part)
+    return state.digest()
+
+
 def _read(path: Path) -> Content | None:
     with suppress(FileNotFoundError):
         stored = memoryview(path.read_bytes())
         stamped, checksum = stored[:-DIGEST_BYTES], stored[-DIGEST_BYTES:]
-        if len(stored) >= TRAILER_BYTES and tagged("guarded", path.name, stamped) == checksum:
+        if len(stored) >= TRAILER_BYTES and _checksum(path, stamped) == checksum:
             generation, log_size = STAMP.unpack(stamped[-STAMP.size :])
             return Content(generation, log_size, stamped[: -STAMP.size])
     return None

@@ -30,7 +30,7 @@ class Incoming:
     def read(self, first: int, groups: list[Indices], record_bytes: int) -> Iterator[Slice]:
         """Each group of positions, of a roster that begins at `first`. Nothing if the files are not whole."""
         with suppress(FileNotFoundError, ValueError, EOFError, IndexError):
-            salts, arrival = np.load(self.folder / "salts.npy"), np.load(self.folder / "arrival.npy")
+            salts, arrival = (np.load(self.folder / f"{name}.npy") for name in ("salts", "arrival"))
             for positions in groups:
                 # Mapped afresh, so that the pages of one group are let go before the next.
                 rows = np.memmap(self.folder / "rows", np.uint8, "r").reshape(-1, record_bytes)

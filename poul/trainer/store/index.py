@@ -61,9 +61,9 @@ class Index:
         rows = np.frombuffer(data[end:], np.uint8).reshape(-1, ROW_BYTES).copy()
         return cls(msgspec.msgpack.decode(data[8:end], type=Secrets), rows)
 
-    def to_bytes(self) -> bytes:
+    def parts(self) -> list[bytes | memoryview]:
         secrets = msgspec.msgpack.encode(self.secrets)
-        return b"".join([len(secrets).to_bytes(8, "little"), secrets, self.rows.reshape(-1).data])
+        return [len(secrets).to_bytes(8, "little"), secrets, self.rows.reshape(-1).data]
 
     def column(self, name: str) -> Bytes:
         return self.rows[:, COLUMNS[name]]

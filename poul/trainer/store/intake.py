@@ -65,6 +65,7 @@ class Intake:
             self._incoming.spool(part.pop("rows"))
             parts.append(part)
         self.warnings += screen.conclude(skips=forgotten == "skip")
+        del drawn, salts
         self._sort(parts)
         self._check_names(records, warns=similar is None)
 
@@ -79,7 +80,8 @@ class Intake:
     def save(self) -> Bytes:
         """Makes the waiting rows durable, before the roster is logged. Returns the index's new rows."""
         self._incoming.save(self.columns["salts"], self.columns["arrival"])
-        return index_rows(self.columns)
+        columns, self.columns = self.columns, {}  # they are not needed again, and take much memory
+        return index_rows(columns)
 
     def discard(self) -> None:
         disk.remove_all([self._incoming.folder])
