@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from poul.data.records import ContentDigest, Records
+from poul.data.spellings import canonical
 from poul.protocol.schema import TARGET, Schema
 
 
@@ -19,7 +20,7 @@ def describe(records: Records) -> dict[str, Any]:
         arrays = layout.split(chunk.rows)
         missing += _missing(schema, arrays)
         if schema.owner:
-            owners.append(np.fromiter(map(hash, chunk.owners), np.int64))
+            owners.append(np.fromiter(map(hash, canonical(chunk.owners)), np.int64))
         if counted:
             targets = arrays[TARGET]
             classes += (

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.data import Records
+from poul.data.spellings import canonical
 from poul.engine.trees.program import most_rounds
 from poul.engine.trees.recipe import TreeRecipe
 from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES
@@ -46,7 +47,9 @@ def census(records: Records) -> tuple[list[str], Owners]:
     known: dict[str, int] = {}
     numbers, risks = [], []
     for chunk in records.chunks():
-        numbers.append(np.array([known.setdefault(name, len(known)) for name in chunk.owners], np.int64))
+        numbers.append(
+            np.array([known.setdefault(name, len(known)) for name in canonical(chunk.owners)], np.int64)
+        )
         if chunk.risks is not None:
             risks.append(chunk.risks)
     return list(known), Owners.of(np.concatenate(numbers), np.concatenate(risks) if risks else None)

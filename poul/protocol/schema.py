@@ -19,6 +19,7 @@ MAX_COLUMNS = 20_000
 MAX_TEXT_COLUMNS = 200
 MAX_CLASSES = 10_000
 MAX_NAME = 400
+FREE_TEXT_BYTES = 128  # an auditor must accept more, such as many markers of missing values
 
 INPUT = "x"
 TARGET = "y"

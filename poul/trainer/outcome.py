@@ -114,7 +114,7 @@ class Attempt:
         writer, subject = self.writer, _SUBJECTS.get(self.kind)
         logged = self.logged or bool(writer and self.kind and writer.has_logged(self.kind))
         if subject and not logged:
-            yield f"{subject} NOT logged. Give the same command again once the cause is mended."
+            yield f"{subject} NOT logged, so nothing is waiting to be finished: try again."
             return
         if subject:
             where = (

@@ -8,8 +8,8 @@ import pytest
 import poul
 import verifier
 from poul.data import Schema, from_arrays
+from poul.data.spellings import canonical, loose
 from poul.trainer.operations import seal
-from poul.trainer.store.names import canonical, loose
 from tests.runs import LAYOUT, arrays_of, cli, record
 
 UUID = "6F9619FF-8B86-D011-B42D-00C04FC964FF"
@@ -148,3 +148,19 @@ def test_forget_says_when_the_last_record_of_a_class_goes(tmp_path):
     cli("record", "data.csv", "--label", "y", "--id", "id", "--out", "run", "--shards", 2, "--slices", 1)
     assert "class" not in cli("forget", "run", "--id", "p0", "--defer").stderr
     assert "no remaining record has the class 'rare'" in cli("forget", "run", "--id", "p1").stderr
+
+
+def test_the_table_with_two_spellings_of_one_address(tmp_path):
+    rows = [
+        "r0,ann@example.com,1,a",
+        "r1,Ann@Example.com,2,b",
+        *(f"r{n},u{n}@example.com,{n},a" for n in range(2, 9)),
+    ]
+    (tmp_path / "data.csv").write_text("\n".join(["id,email,x,y", *rows]))
+    (tmp_path / "more.csv").write_text("id,email,x,y\nr9,ANN@example.com,3,a")
+    table = ["data.csv", "--label", "y", "--id", "id", "--owner", "email"]
+    assert cli("inspect", *table, "--json")["owners"] == 8
+    recorded = cli("record", *table, "--out", "run", "--shards", 1, "--slices", 1, "--na", "n/a" * 50)
+    assert "--accept text" in recorded.stderr
+    assert cli("forget", "run", "--owner", "ann@example.com", "--json")["records"] == 7
+    assert "forgotten earlier" in cli("add", "run", "more.csv", code=2).stderr

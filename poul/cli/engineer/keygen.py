@@ -15,7 +15,7 @@ from poul.support.keys import public_path, write_key_pair
 )
 @json_option
 def command(file: Path | None, out: Path | None, encrypt: bool, as_json: bool) -> None:
-    """Make a signing key: FILE, which stays secret, and FILE.pub, which others pin.
+    """Make a signing key: FILE, which stays secret, and FILE.pub, which you give to others.
 
     The key is encrypted when --passphrase is given or POUL_PASSPHRASE is set.
     """
@@ -29,7 +29,7 @@ def command(file: Path | None, out: Path | None, encrypt: bool, as_json: bool) -
         {"key": key, "private": path, "public": public_path(path), "encrypted": bool(passphrase)},
         [
             f"Private key: {path} ({'with' if passphrase else 'without'} a passphrase). Keep it secret.",
-            f"Public key:  {public_path(path)}. Others pin it with --key, as this file or as",
+            f"Public key:  {public_path(path)}. Others check your signatures with --key, and this file or",
             f"             {key}",
         ],
     )

@@ -28,4 +28,4 @@ def command(path: Path, key: Path | None, as_json: bool, **options: Any) -> None
 
     with progress_bar("Retraining") as progress:
         outcome = Run.open(path, key=key, passphrase=ask_passphrase).repair(progress=progress, **options)
-    report(as_json, outcome, [f"{path} is whole."])
+    report(as_json, outcome, after=[f"{path} is whole."], standing=bool(outcome.steps))

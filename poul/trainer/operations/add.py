@@ -124,7 +124,7 @@ def _warnings(ledger: Ledger, intake: Intake, numbered: bool) -> list[str]:
             "the new records have no ids, so someone who was forgotten cannot be recognised among them"
         )
     elif numbered and book.requests:
-        before = "" if secrets.canonical_names else ", and not at all if release 1 of poul forgot them"
+        before = "" if secrets.canonical_names else ", and not at all if poul 0.1 forgot them"
         warnings.append(
             f"without ids, someone who was forgotten is recognised only by identical values{before}"
         )

@@ -8,6 +8,7 @@ from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
 from poul.protocol.plan import TREES, Plan
 from poul.protocol.schedule import stage_steps
+from poul.protocol.schema import FREE_TEXT_BYTES, Schema
 from poul.support.wording import counted, listing
 
 FEW_STEPS = 100  # for a shard, over all its stages
@@ -47,7 +48,12 @@ def size_warnings(records: int, plan: Plan) -> list[str]:
     return warnings
 
 
-def program_warnings(recipe: Recipe) -> Iterator[str]:
+def program_warnings(recipe: Recipe, schema: Schema) -> Iterator[str]:
+    if sum(len(marker.encode()) + 1 for marker in schema.na) > FREE_TEXT_BYTES:
+        yield (
+            "the markers of missing values go into the model and into every receipt. They are so long that "
+            "an auditor must accept them with `poul verify --accept text=N`"
+        )
     if recipe.kept_values:
         yield (
             f"the values of {listing(recipe.kept_values)} are sealed into the public log, where no request "

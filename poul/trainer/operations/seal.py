@@ -102,7 +102,7 @@ def seal(access: Access, proposal: Proposal) -> list[str]:
     return [
         *intake.warnings,
         *warnings,
-        *advice.program_warnings(load_recipe(proposal.program, plan)),
+        *advice.program_warnings(load_recipe(proposal.program, plan), records.schema),
         *advice.privacy_warnings(roster.count, plan, records.layout, entropy.seed is not None),
         *advice.size_warnings(roster.count, plan),
     ]

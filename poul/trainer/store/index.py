@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from poul.data import spellings
 from poul.protocol.hashing import SALT_BYTES, Bytes
-from poul.trainer.store import names
 from poul.trainer.store.names import LOOSE_BYTES, NAME_BYTES, Similar
 
 FINGERPRINT_BYTES = 8
@@ -45,8 +45,8 @@ class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
     def spelled(self, given: Sequence[str]) -> Sequence[str]:
         """The names in the form that this run hashes."""
         if self.similar_names == "same":
-            return names.loose(given)
-        return names.canonical(given) if self.canonical_names else given
+            return spellings.loose(given)
+        return spellings.canonical(given) if self.canonical_names else given
 
 
 class Index:

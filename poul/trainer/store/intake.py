@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.data import Chunk, Records
+from poul.data import Chunk, Records, spellings
 from poul.protocol.commitments import owner_tags, record_commitments
 from poul.protocol.digests import DigestIndex, sorting
 from poul.protocol.errors import InputError
@@ -159,9 +159,9 @@ class Intake:
         found: dict[str, None] = {}
         for chunk in records.chunks() if len(loose) else ():
             given = chunk.ids if kind == "id" else chunk.owners
-            hashes = first_words(name_hashes(self._key, kind, names.loose(given)))
+            hashes = first_words(name_hashes(self._key, kind, spellings.loose(given)))
             found |= dict.fromkeys(given[row] for row in np.flatnonzero(np.isin(hashes, loose)))
-        return sorted(found, key=lambda name: names.loose([name]))
+        return sorted(found, key=lambda name: spellings.loose([name]))
 
 
 def _shared(loose: NDArray[np.uint64], exact: NDArray[np.uint64] | None = None) -> NDArray[np.uint64]:

@@ -1,4 +1,4 @@
-"""When two spellings are one id or owner, when they only might be, and the keyed hashes of both."""
+"""The keyed hashes that stand for ids and owners, and for names that are similar to them."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from poul.data.spellings import loose
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes, hasher
 
@@ -19,38 +20,6 @@ Kind = Literal["id", "owner"]
 # Whether names that differ only in letter case or leading zeros mean the same person.
 Similar = Literal["same", "different"]
 SETTLE = "say with --similar-names same or --similar-names different whether they mean one person"
-
-_CASELESS = re.compile(r"[^@\s]+@[^@\s]+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_ZERO_FRACTION = re.compile(r"(-?[0-9]+)\.0*")
-_WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(\.0*|,0{1,2})?")
-
-
-def canonical(names: Sequence[str]) -> Sequence[str]:
-    """E-mail addresses and UUIDs in lower case, and whole numbers without a fraction of zeros."""
-    joined = "".join(names)
-    return [_canonical(name) for name in names] if any(mark in joined for mark in "@-.") else names
-
-
-def _canonical(name: str) -> str:
-    if number := _ZERO_FRACTION.fullmatch(name):
-        return number[1]
-    lower = name.lower()
-    return lower if lower != name and _CASELESS.fullmatch(name) else name
-
-
-def loose(names: Sequence[str]) -> list[str]:
-    """Also without letter case and leading zeros. Names that agree in this form are called similar."""
-    joined = "\n" + "\n".join(names)
-    if joined == joined.casefold() and not any(mark in joined for mark in ("\n0", "\n-0", ".", ",")):
-        return list(names)
-    return [_loose_number(name) if name[:1] in "-0123456789" else name.casefold() for name in names]
-
-
-def _loose_number(name: str) -> str:
-    if name.isdecimal() and name[0] != "0":
-        return name
-    number = _WHOLE_NUMBER.fullmatch(name)
-    return number[1] + number[2] if number else name.casefold()
 
 
 def respellings(name: str) -> list[str]:
