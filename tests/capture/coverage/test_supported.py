@@ -1,5 +1,7 @@
 """The quick part of benchmarks/supported.py: one of each kind that needs code of its own in capture."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -10,6 +12,7 @@ from poul.protocol.layout import Field, Layout
 from tests.capture.coverage import architectures, layers
 from tests.capture.coverage.trial import trial
 from tests.engine.network.support import KEY, learner, plan, records
+from tests.places import ROOT
 
 QUICK = {
     "sequences": "LSTM GRUCell EmbeddingBag TransformerEncoder Bilinear RReLU AlphaDropout LazyBatchNorm1d",
@@ -36,6 +39,14 @@ def test_a_refusal_names_the_module_and_a_remedy(name, tmp_path):
         InputError, match=rf"'layers.{name}' \({name}\).*([Uu]se (nn\.|max pooling|cross-entropy))"
     ):
         trial(tmp_path / "run", layers.arguments(name))
+
+
+def test_the_docs_list_every_case():
+    page = (ROOT / "docs/studies/coverage.md").read_text("utf-8").partition("-->")[2]
+    assert set(layers.ALL) == set(layers.CASES)
+    assert set(re.findall(r"`([\w-]+)`", page)) == {*layers.ALL, *architectures.CASES}
+    assert sorted(re.findall(r"^\| `([\w-]+)`", page, re.MULTILINE)) == sorted(layers.REFUSED)
+    assert len(layers.REFUSED) <= 0.1 * len(layers.ALL)
 
 
 class Noisy(nn.Linear):
