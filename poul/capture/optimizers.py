@@ -1,6 +1,6 @@
 """A `torch.optim` optimizer in the plan's terms, and back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,8 +16,11 @@ KINDS: dict[type, str] = {torch.optim.SGD: "sgd", torch.optim.Adam: "adam", torc
 UNREPLAYABLE = ("amsgrad", "maximize", "dampening", "differentiable")
 
 
-def read_optimizer(optimizer: object, model: object) -> tuple[str, list[Group]]:
-    """Its kind and groups. Its state is not used, since every shard starts afresh."""
+def read_optimizer(optimizer: object, model: object, rates: Sequence[float] = ()) -> tuple[str, list[Group]]:
+    """Its kind and groups. Its state is not used, since every shard starts afresh.
+
+    `rates` are the groups' own, where a scheduler that is sealed has changed them.
+    """
     if not isinstance(optimizer, torch.optim.Optimizer) or type(optimizer) not in KINDS:
         name = optimizer.__name__ if isinstance(optimizer, type) else f"a {type(optimizer).__name__}"
         raise InputError(
@@ -27,7 +30,11 @@ def read_optimizer(optimizer: object, model: object) -> tuple[str, list[Group]]:
     if not isinstance(model, nn.Module):
         raise InputError("a torch.optim optimizer needs the module that it was made for as `model`")
     names = {id(parameter): name for name, parameter in model.named_parameters()}
-    groups = [group for given in optimizer.param_groups if (group := _group(given, names)).parameters]
+    settings = [dict(given) for given in optimizer.param_groups]
+    for given, rate in zip(settings, rates, strict=False):
+        given["lr"] = rate
+        del given["initial_lr"]
+    groups = [group for given in settings if (group := _group(given, names)).parameters]
     if not groups:
         raise InputError("the optimizer has no parameter to train")
     # One group stands for all the rest, as it does in a plan made from settings.
@@ -45,8 +52,8 @@ def _kind(optimizer: torch.optim.Optimizer) -> str:
 def _group(given: Mapping[str, Any], names: Mapping[int, str]) -> Group:
     if "initial_lr" in given:
         raise InputError(
-            "the optimizer has a learning-rate scheduler, which an auditor cannot replay; remove it, "
-            "and seal the run with schedule='constant', 'linear' or 'cosine', and warmup="
+            "the optimizer has a learning-rate scheduler, which the plan must hold; pass it to "
+            "Run.create as schedule=, and leave it out of the training itself"
         )
     if refused := [name for name in UNREPLAYABLE if given.get(name)]:
         raise InputError(f"the optimizer's {' and '.join(refused)} cannot be replayed; leave it off")

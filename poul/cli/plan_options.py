@@ -36,8 +36,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "epochs": {"type": int, "help": "Passes over the data."},
     "batch_size": {"type": int, "help": "Records in a step."},
     "optimizer": {"type": click.Choice(["sgd", "adam", "adamw"])},
-    "lr": {"type": float, "help": "The learning rate.", "show_default": "0.001; sgd 0.05"},
+    "lr": {
+        "type": float,
+        "help": "The learning rate.",
+        "show_default": "0.001, or 0.01 with --dp-noise; sgd 0.05",
+    },
     "schedule": {"type": click.Choice(["constant", "linear", "cosine"]), "help": "Of the learning rate."},
+    "ema": {"type": float, "metavar": "DECAY", "help": "Release a moving average of the weights."},
     "clip": {"type": float, "help": "The largest norm of a step's gradient."},
     "class_weights": {
         "metavar": "CLASS=W",

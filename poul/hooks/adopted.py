@@ -51,6 +51,11 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def adopting(run: Run, module: nn.Module, device: torch.device, nonce: str | None) -> Iterator["Adopted"]:
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(
+            f"the framework chose the device {device.type!r}, and poul trains on cpu or cuda; pass "
+            "accelerator='cpu' to Lightning's Trainer, or use_cpu=True to TrainingArguments"
+        )
     with closing(Loop(run._ready(nonce), module, str(device))) as loop:
         adopted = Adopted(loop, device)
         with replaced(loop.model, "forward", adopted.forward):

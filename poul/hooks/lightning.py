@@ -32,7 +32,7 @@ REFUSED_CALLBACKS = {
 }
 SCHEDULER = (
     "configure_optimizers() must give one optimizer and no scheduler; "
-    "seal the run with schedule='constant', 'linear' or 'cosine', and warmup="
+    "seal the run with schedule='constant', 'linear' or 'cosine', or with your scheduler as schedule="
 )
 
 

@@ -18,6 +18,7 @@ LARGEST_PRIVATE_BATCH = 2**16  # the sum of its clipped gradients must fit 64 bi
 _NETWORK_FIELDS = ("batch_size", "optimizer", "groups", "schedule", "aggregation")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
+Step = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
@@ -63,9 +64,15 @@ class Plan(Message, frozen=True):
     keep: Literal["segments", "stages"] = "segments"
     privacy: Privacy | None = None
     learner: Name = NETWORK
+    # A scheduler's steps, each with a factor for the learning rate. Straight lines join them.
+    curve: Annotated[tuple[tuple[Step, Rate], ...], msgspec.Meta(max_length=1024)] = ()
+    ema: Fraction = 0.0  # the decay of the moving average of the weights that is released; 0 for none
 
     def __post_init__(self) -> None:
         self._check_fields()
+        steps = [step for step, _ in self.curve]
+        if steps != sorted(set(steps)) or any(steps[:1]):
+            raise ValueError("the curve's steps do not ascend from 0")
         if self.batch_size % self.micro_batches:
             raise ValueError("batch_size is not a multiple of micro_batches")
         if self.sampler in (PERMUTATIONS, POISSON) and (self.sampler == POISSON) != bool(self.privacy):
@@ -87,6 +94,10 @@ class Plan(Message, frozen=True):
         if self.learner == NETWORK and self.sampler == ROUNDS:
             raise ValueError(f"a network does not take the sampler {ROUNDS}")
         if self.learner == TREES:
-            given = [name for name in (*_NETWORK_FIELDS, "warmup", "clip", "privacy") if getattr(self, name)]
+            given = [
+                name
+                for name in (*_NETWORK_FIELDS, "warmup", "clip", "privacy", "curve", "ema")
+                if getattr(self, name)
+            ]
             if given or self.micro_batches > 1:
                 raise ValueError(f"trees have no `{given[0] if given else 'micro_batches'}`")

@@ -1,7 +1,7 @@
 """Modules that carry a program's tensors under the names that the user's own class gives them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,11 @@ from poul.protocol.layout import Layout
 
 # They choose a container for the result, and do not change what is computed.
 HARMLESS_ARGUMENTS = ("return_dict",)
+
+UNTRACEABLE = (
+    "poul's modules run a sealed program, which torch cannot trace, script or export; use "
+    "`poul convert --to onnx`, or load a shard's state_dict() into your own class"
+)
 
 
 class ProgramModule(nn.Module):
@@ -44,6 +49,17 @@ class ProgramModule(nn.Module):
     def forward(self, *values: Tensor, **named: Tensor) -> Any:
         return self._run(*values, **named)
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise InputError(UNTRACEABLE)
+
+
+class StageModule(ProgramModule):
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise InputError(
+            "stage.model belongs to the running stage, and cannot be copied or pickled; copy its "
+            "state_dict(), or seal ema= to release an average of the weights"
+        )
+
 
 class Outputs(dict[str, Any]):
     """A model's named results. As in Transformers, `outputs.loss` and `outputs[0]` work too."""
@@ -73,6 +89,9 @@ def nested(outputs: Mapping[str, Any]) -> Any:
 
 def bind(layout: Layout, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Tensor]:
     """A call's arguments by field. One with a name of the model's own takes the next input that is free."""
+    symbolic = any(isinstance(value, torch.fx.Proxy) for value in (*values, *named.values()))
+    if symbolic or torch._C._get_tracing_state() or torch.compiler.is_exporting():
+        raise InputError(UNTRACEABLE)
     inputs, targets = layout.named("input"), layout.named("target")
     named = {k: v for k, v in named.items() if v is not None and k not in HARMLESS_ARGUMENTS}
     bound = {name: named.pop(name) for name in (*inputs, *targets) if name in named}

@@ -1,7 +1,8 @@
 """A released network as a torch module."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from poul.engine.model import Model
 from poul.engine.network.recipe import as_network
 from poul.protocol.errors import InputError
-from poul.serving.modules import ProgramModule, as_input, bind
+from poul.serving.modules import UNTRACEABLE, ProgramModule, as_input, bind
 from poul.serving.rows import RowPredictor
 from poul.serving.stacked import StackedEnsemble
 
@@ -52,6 +53,12 @@ class ReleasedModel(nn.Module):
             return self._results(network.predict(network.prepare(arrays)))
 
         return ProgramModule(network.program, network.tensors, predict).requires_grad_(False).eval()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ReleasedModel":
+        return copy.copy(self)  # a release never changes
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise InputError(UNTRACEABLE)
 
     def _results(self, output: Tensor) -> Any:
         """A tuple, if the run was sealed with several `outputs`."""

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 import numpy as np
@@ -16,6 +16,9 @@ from poul.engine.trees.program import Boosting
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import PORTABLE, ROUNDS, TREES, Group, Plan
+
+if TYPE_CHECKING:
+    from torch.optim.lr_scheduler import LRScheduler
 
 
 class SharedSettings(TypedDict, total=False):
@@ -37,7 +40,9 @@ class NetworkSettings(TypedDict, total=False):
     nesterov: bool
     betas: tuple[float, float]
     eps: float
-    schedule: str
+    schedule: "str | LRScheduler"
+    schedule_steps: int
+    ema: float
     warmup: float
     clip: float
     micro_batches: int
@@ -130,6 +135,7 @@ OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
     "adam": {"lr": 1e-3},
     "adamw": {"lr": 1e-3, "weight_decay": 0.01},
 }
+PRIVATE_ADAM_RATE = 0.01  # noise swells Adam's second moment, which shortens its steps
 PRIVACY_DEFAULTS = {"clip": 1.0, "delta": 1e-5}
 GROUP_SETTINGS = ("lr", "weight_decay", "momentum", "nesterov", "betas", "eps")
 # In Python these are arguments of their own. Each has its type in a file, and an example.
@@ -182,6 +188,10 @@ def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequ
         raise InputError(
             f"{kind} has no {' or '.join(sorted(unused))}; leave it out, or choose another optimizer"
         )
+    if "schedule_steps" in fields:
+        raise InputError("schedule_steps goes with a torch scheduler as schedule=; leave it out")
+    if "dp_noise" in fields and kind != "sgd":
+        given.setdefault("lr", PRIVATE_ADAM_RATE)
     fields["groups"] = msgspec.to_builtins(groups) or [OPTIMIZER_DEFAULTS[kind] | given]
     privacy = {name[3:]: fields.pop(name) for name in list(fields) if name.startswith("dp_")}
     if privacy and "noise" not in privacy:

@@ -10,6 +10,7 @@ from poul.convert.onnx.operators import CONVERSIONS, REFUSED, Call
 from poul.convert.onnx.scaling import prepared_inputs, scaled_back
 from poul.convert.onnx.votes import AGGREGATES, Ballot, Joint, Shape, with_abstentions
 from poul.engine.model import Model
+from poul.engine.network.program.averages import served
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, Program, prediction_typing
 from poul.engine.network.recipe import NetworkRecipe
@@ -29,11 +30,11 @@ def network_answer(g: Graph, model: Model, recipe: NetworkRecipe) -> Joint:
     shards = []
     for shard in sorted(model.shards):
         recipe.check_weights(model.shards[shard])
-        results = _results(g, program, model.shards[shard], frozen)
+        results = _results(g, program, served(model.shards[shard], program, model.plan), frozen)
         shards.append({name: g("Unsqueeze", value, g.whole([0])) for name, value in results.items()})
     stacked = {name: g("Concat", *(own[name] for own in shards), axis=0) for name in shards[0]}
     whole = Ballot(stacked[OUTPUT], "", list(vote_weights(model).values()), program.layout.task, shape)
-    shapes = [part.shape for part in getattr(program, "parts", ())]
+    shapes = [part.shape for part in program.parts]
     joints = []
     for index, ballot in enumerate(_parts(g, whole, shapes) if shapes else [whole]):
         if VOTES in stacked:
@@ -60,8 +61,6 @@ def _flattened(g: Graph, joints: Sequence[Joint]) -> Joint:
 def _refuse_unknown(model: Model, program: Program) -> None:
     if model.plan.aggregation not in AGGREGATES:
         raise Unsupported(f"the aggregation {model.plan.aggregation} has no conversion to ONNX")
-    if getattr(model.plan, "ema", 0):
-        raise Unsupported("an average of the weights has no conversion to ONNX")
     for node in program.prediction.nodes:
         if node.op not in (*CONVERSIONS, "input", "tensor"):
             reason = REFUSED.get(node.op, "a newer poul may have one")

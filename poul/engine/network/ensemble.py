@@ -14,6 +14,7 @@ from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, frozen_tensors, restore
 from poul.engine.network.portable import functions, statistics
+from poul.engine.network.program.averages import served
 from poul.engine.network.program.program import OUTPUT, VOTES, Program, prediction_typing
 from poul.engine.network.tables import AGGREGATIONS, CONCATENATION
 from poul.protocol.errors import InputError, Invalid
@@ -47,7 +48,7 @@ class Ensemble:
             frozen = frozen_tensors(program, base, self._device)
             for shard in sorted(shards):
                 self.networks[shard] = Network(program, plan, self._device, frozen)
-                restore(self.networks[shard].live, shards[shard])
+                restore(self.networks[shard].live, served(shards[shard], program, plan))
         self._weights = [sizes.get(shard, 0) if plan.vote_weights == "size" else 1 for shard in self.networks]
         if min(self._weights, default=1) < 1:
             raise Invalid("the model weighs its shards by size, but a shard has no size")

@@ -16,9 +16,10 @@ from poul.engine.network.machine import open_device
 from poul.engine.network.module import Batch, Network, as_feeds, batch_size, frozen_tensors, restore, snapshot
 from poul.engine.network.optimizer import Optimizer
 from poul.engine.network.portable.exact import numpy_like_torch
+from poul.engine.network.program.averages import average_names, move_averages
 from poul.engine.network.program.generated import step_source
 from poul.engine.network.program.initial import initial
-from poul.engine.network.program.program import LOSS, Program
+from poul.engine.network.program.program import LOSS, STEP_COUNT, Program
 from poul.engine.network.stepping import Stepping, mean_loss
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -39,13 +40,15 @@ class NetworkLearner(Stepping):
             )
             self.scaling = self.network.scaling
             self._live = self.network.live | self._optimizer.live
+            self._averages = average_names(program, plan)
+            self._live |= {name: torch.zeros_like(self._live[own]) for name, own in self._averages.items()}
             self._buffers = [self.network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
             self._settled = [buffer.clone() for buffer in self._buffers]
         self.private = PrivateGradient(self.network, plan.privacy, plan.batch_size) if plan.privacy else None
 
     def initialise(self, seed: bytes, shard: int) -> None:
-        for tensor in self._optimizer.live.values():
-            tensor.zero_()
+        for name in (*self._optimizer.live, *self._averages):
+            self._live[name].zero_()
         for declared in self.program.tensors:
             if declared.kind != "frozen":
                 values = initial(declared, seed, shard, self._base.get)
@@ -113,7 +116,13 @@ class NetworkLearner(Stepping):
         """End a step: clip, and move the weights. Returns `loss`, or NaN if the step had to be skipped."""
         sound = all(math.isfinite(largest_magnitude(buffer)) for buffer in self._buffers)
         with failures_explained(), torch.no_grad():
-            return self._finish(loss, sound, lambda: self._optimizer.update(gradients, rate))
+            return self._finish(loss, sound, lambda: self._move(gradients, rate))
+
+    def _move(self, gradients: Mapping[str, Tensor | None], rate: float) -> bool:
+        moved = self._optimizer.update(gradients, rate)
+        if moved and self._averages:
+            move_averages(self._live, self._averages, self.plan.ema, int(self._live[STEP_COUNT]))
+        return moved
 
     def discard(self) -> None:
         for buffer, settled in zip(self._buffers, self._settled, strict=True):

@@ -12,6 +12,7 @@ import numpy as np
 from poul.engine.context import controlled, controlled_numpy, flushes_subnormals
 from poul.engine.fast.network.choosing import FastPath, fast_path
 from poul.engine.learner import NO_BASE, Base, Recipe
+from poul.engine.network.program.averages import average_names
 from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import (
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 # Generous sizes of the parts of a checkpoint's file.
 FIXED_BYTES = 8192
 HEADER_BYTES_PER_TENSOR = 2048
-STATE_BYTES_PER_ELEMENT = 12  # a weight and two moments
+STATE_BYTES_PER_ELEMENT = 16  # a weight, its average and two moments
 FAST_FROM = 2**15  # elements in a step; a smaller one does not repay compiling and loading the kernels
 
 
@@ -49,7 +50,8 @@ class NetworkRecipe(Recipe):
     def __init__(self, program: Program, plan: Plan, *, fast: bool = True) -> None:
         self.program, self.plan, self.layout = program, plan, program.layout
         self.has_fast_path = fast and self._suits_fast_path()
-        self.base_digests, self.constant_count = program.base_digests, program.constant_count
+        self.base_digests = program.base_digests
+        self.constant_count = program.constant_count + len(plan.curve)  # its factors count as settings
         self.kept_values = kept_values(program)
         self.fits_each_stage = not plan.privacy and any(
             f.encoding == "vocabulary" for f in self.layout.fields
@@ -68,7 +70,7 @@ class NetworkRecipe(Recipe):
     def state_bytes(self) -> int:
         fields, tensors = self.layout.fields, self.program.tensors
         elements = sum(tensor.type.size for tensor in tensors) + sum(f.scales + f.buckets for f in fields)
-        headers = HEADER_BYTES_PER_TENSOR * 3 * (len(tensors) + len(fields))
+        headers = HEADER_BYTES_PER_TENSOR * 4 * (len(tensors) + len(fields))
         return STATE_BYTES_PER_ELEMENT * elements + headers + FIXED_BYTES
 
     def check_state(self, state: Tensors) -> None:
@@ -136,7 +138,7 @@ class NetworkRecipe(Recipe):
         return math.sqrt(squares)
 
     def _suits_fast_path(self) -> bool:
-        if self.plan.arithmetic != PORTABLE or self.plan.privacy:
+        if self.plan.arithmetic != PORTABLE or self.plan.privacy or self.plan.ema:
             return False
         parts = self.plan.micro_batches
         return parts * step_typing(self.program, self.plan.batch_size // parts).training.elements >= FAST_FROM
@@ -155,6 +157,7 @@ class NetworkRecipe(Recipe):
     @cached_property
     def _weight_types(self) -> dict[str, Type]:
         types = {MODEL_PREFIX + t.name: t.type for t in self.program.tensors if t.kind != "frozen"}
+        types |= {name: types[own] for name, own in average_names(self.program, self.plan).items()}
         fitted = Scaling(self.layout, private=self.plan.privacy is not None).fitted
         return types | {name: Type(array.dtype.name, array.shape) for name, array in fitted.items()}
 

@@ -21,7 +21,7 @@ from poul.hooks.loop.mirror import Mirror, sealed_part
 from poul.hooks.loop.optimizer import PlannedOptimizer
 from poul.hooks.loop.stage import Stage
 from poul.protocol.errors import InputError
-from poul.serving.modules import ProgramModule, as_input, bind, nested
+from poul.serving.modules import StageModule, as_input, bind, nested
 from poul.trainer.journal.writer import Access, writing
 from poul.trainer.outcome import Outcome, outcome
 from poul.trainer.store import disk
@@ -156,7 +156,7 @@ class Loop:
         empty = {
             t.name: torch.empty(t.shape, dtype=DTYPES[t.dtype], device=where) for t in self.program.tensors
         }
-        return ProgramModule(self.program, empty, self._forward)
+        return StageModule(self.program, empty, self._forward)
 
     def _forward(self, *values: Tensor, **named: Tensor) -> Any:
         if (outputs := self.call(values, named)) is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from warnings import warn
 
+import msgspec
 from numpy.typing import NDArray
 
 from poul.data import Options, Records, Schema, read, read_as
@@ -65,11 +66,26 @@ def plan_for(settings: Mapping[str, Any], optimizer: object, model: object, reco
     if isinstance(model, str) and model == TREES_MODEL:
         chosen = {} if optimizer == "adam" else {"optimizer": optimizer}
         return make_tree_plan({**settings, **chosen}, records)[0]
+    if not isinstance(settings.get("schedule", ""), str):
+        return _scheduled_plan(settings, optimizer, model, records > 0)
     if isinstance(optimizer, str):
         return make_plan(settings, optimizer)
     from poul.capture.optimizers import read_optimizer
 
     return make_plan(settings, *read_optimizer(optimizer, model))
+
+
+def _scheduled_plan(settings: Mapping[str, Any], optimizer: object, model: object, warns: bool) -> Plan:
+    from poul.capture.optimizers import read_optimizer
+    from poul.capture.schedulers import read_scheduler
+
+    rest = {**settings, "schedule": "constant"}
+    curve = read_scheduler(settings["schedule"], optimizer, rest.pop("schedule_steps", None))
+    for warning in curve.warnings if warns else ():
+        warn(warning, stacklevel=4)
+    plan = make_plan(rest, *read_optimizer(optimizer, model, curve.rates))
+    with usable():
+        return msgspec.convert(msgspec.to_builtins(plan) | {"curve": curve.points}, Plan)
 
 
 def released_results(plan: Plan, data: Data, outputs: Any, task: Task | None) -> tuple[Any, Task | None]:

@@ -7,4 +7,4 @@ from poul.protocol.plan import Plan
 
 def needs_format_2(stored: bytes, plan: Plan) -> bool:
     program = wire.decode(stored, Program, "the program")
-    return bool(program.parts) or VOTES in program.prediction.outputs
+    return bool(program.parts or plan.curve or plan.ema) or VOTES in program.prediction.outputs
