@@ -22,6 +22,7 @@ from poul.engine.network.program.program import LOSS, OUTPUT, Part, Program, loa
 from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.layout import Layout, Type
+from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import Plan
 
 __all__ = ["Rule", "capture"]
@@ -88,8 +89,12 @@ def _program(
         raise InputError(f"the model uses operators that an auditor cannot replay:{listed}")
     used = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
     tensors, base = capturing.stored.declare(used, _updated(training), pretrained, init)
+    program = Program(layout, tensors, *graphs, capturing.parts)
+    if capturing.folds_first and program.constant_count > DEFAULT_LIMITS.constants:
+        capturing.folds_first = False  # as for the rotary positions of a long text
+        return _program(capturing, layout, plan, loss, class_weights, pretrained, init, abstains)
     try:
-        program = load_program(wire.encode(Program(layout, tensors, *graphs, capturing.parts)), plan)
+        program = load_program(wire.encode(program), plan)
     except (Invalid, Undecidable) as error:
         cause, _, advice = str(error).partition("; if you expect")
         remedy = "; use a smaller model, shorter sequences or a smaller batch_size" if advice else ""
@@ -110,6 +115,7 @@ def _updated(training: Graph) -> set[str]:
 
 class _Capture:
     def __init__(self, model: nn.Module, layout: Layout, own_loss: bool, outputs: Outputs) -> None:
+        self.folds_first = True
         self._chosen, self.parts = outputs, tuple[Part, ...]()
         self._model, self._layout, self.call = model, layout, Caller(model, layout, own_loss)
         try:
@@ -138,7 +144,7 @@ class _Capture:
             ) from error
 
     def _builder(self, may_draw: bool = True) -> Builder:
-        return Builder(self.stored.reference, self.stored.batch_counter, may_draw)
+        return Builder(self.stored.reference, self.stored.batch_counter, may_draw, self.folds_first)
 
     def _inputs(self, builder: Builder, names: Sequence[str]) -> list[tuple[Value, Tensor]]:
         types = self._layout.prepared()

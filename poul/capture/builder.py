@@ -158,8 +158,10 @@ class Builder:
         stored: Callable[[torch.Tensor], tuple[str, Type]],
         sibling: Callable[[str], Any],
         may_draw: bool = True,
+        folds_first: bool = True,
     ) -> None:
         self._stored, self._sibling, self._may_draw = stored, sibling, may_draw
+        self.folds_first = folds_first  # a function of constants is stored as a table, not composed
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         self.effects: list[Value] = []  # kept although no output needs them

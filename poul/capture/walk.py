@@ -139,7 +139,7 @@ class _Walk:
     def _guarded(self, node: fx.Node, translate: Callable[[], Any]) -> Any:
         ways: list[Callable[[], Any]] = [translate, lambda: self._folded(node)]
         if _composition(node):
-            ways.append(lambda: self._composed(node))
+            ways.insert(2 if self._builder.folds_first else 1, lambda: self._composed(node))
         remedy = GENERAL_REMEDY
         for way in ways:
             try:

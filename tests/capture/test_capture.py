@@ -114,6 +114,11 @@ def test_tied_frozen_declared_and_penalised_parameters():
         torch.testing.assert_close(torch.tensor(gradient), model.get_parameter(name).grad)
 
 
+def test_a_table_of_sines_too_large_to_store_is_computed():
+    model = Around(lambda m, x: x + (torch.arange(70_002) / 999).sin().reshape(-1, 6).mean(0))
+    assert capture(model, TABLE, plan())[0].constant_count < 40
+
+
 WEIGHTS = torch.tensor([1.0, 5.0, 0.5])
 
 

@@ -12,14 +12,13 @@ from poul.convert.onnx.votes import AGGREGATES, Ballot, Joint, Shape, with_abste
 from poul.engine.model import Model
 from poul.engine.network.program.averages import served
 from poul.engine.network.program.initial import initial
-from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, Program, prediction_typing
+from poul.engine.network.program.program import MODEL_PREFIX, OUTPUT, VOTES, Program, prediction_typing
 from poul.engine.network.recipe import NetworkRecipe
 from poul.protocol.errors import Unsupported
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.layout import Layout
 
 FROZEN_SEED = bytes(32)
-VOTES = "votes"
 
 
 def network_answer(g: Graph, model: Model, recipe: NetworkRecipe) -> Joint:
