@@ -28,7 +28,7 @@ def verdict_lines(result: Result) -> Iterator[str]:
         yield f"Release of {result.run.release_date}, on {counted(result.run.records, 'record')}."
         yield f"Replayed {result.replayed_steps:,} of {counted(result.live_steps, 'live step')}."
     if choices := result.choices:
-        yield f"Sealed: {choices_text(choices)}."
+        yield f"Chosen by the company before the seal: {choices_text(choices)}."
     if result.model_digest:
         yield f"Model digest {result.model_digest}"
     if result.run and result.run.requests:
@@ -76,10 +76,11 @@ def _request_lines(run: RunFacts, *, audited: bool) -> Iterator[str]:
 
 
 def _credit(request: RequestFacts) -> str:
-    claimed = f"claimed for {request.released} ({counted(request.days or 0, 'day')})"
+    claimed = f"the log claims a release on {request.released} (after {counted(request.days or 0, 'day')})"
     if request.confirmed is None:
         return f"{claimed}, not confirmed"
-    return f"{claimed}, confirmed for {request.confirmed} ({counted(request.confirmed_days or 0, 'day')})"
+    days = counted(request.confirmed_days or 0, "day")
+    return f"{claimed}; an audit confirmed the one of {request.confirmed} (after {days})"
 
 
 def finding_line(finding: Finding) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from poul.data.sources.base import Block, Grid, Row, block_of
+from poul.data.sources.base import Block, Grid, Row
+from poul.data.sources.blocks import block_of
 from poul.data.sources.objects import text_of
 from poul.protocol.errors import InputError
 

@@ -11,11 +11,11 @@ from poul.protocol import wire
 from poul.protocol.errors import need
 from poul.protocol.limits import Limits
 from poul.protocol.log.entries import Seal
-from poul.protocol.schema import Schema
+from poul.protocol.schema import FREE_TEXT_BYTES, Schema
 from verifier.result import Choices
 
 # How much passes without the auditor's word. An ordinary run stays far below each.
-UNASKED = {"constants": FREE_CONSTANTS, "text": 128}
+UNASKED = {"constants": FREE_CONSTANTS, "text": FREE_TEXT_BYTES}
 PLAN_NUMBERS = 16  # rates and other settings
 PROGRAM_WORDS = 4096  # bytes of the distinct words in the names of layers and operators
 LONG_NAME = 200  # bytes of one column's or class's name

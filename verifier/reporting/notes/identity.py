@@ -34,8 +34,8 @@ def _anchor(result: Result) -> str:
             "Not anchored: the auditor held no earlier head of this log, so the company could have started "
             "the log afresh after the requests came."
         )
-    entries = counted(anchor.entries, "entry", "entries")
-    text = f"Anchored: the company had shown the log's first {entries} before, and has not changed them."
+    entries = f"entries 0 to {anchor.entries - 1:,}"
+    text = f"Anchored: the company had shown the log's {entries} before, and has not changed them."
     if anchor.later_requests:
         text += f" That protects the {counted(anchor.later_requests, 'request')} logged after them."
     if result.run and len(result.run.requests) > anchor.later_requests:

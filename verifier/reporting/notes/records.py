@@ -81,7 +81,8 @@ def _absent(audit: Audit, result: Result) -> Iterator[Note]:
         yield Note(
             "nearest",
             f"The remaining records nearest to row {row} lie at a distance of "
-            f"{'; '.join(map(_neighbour, near))}. A typical record lies at {near[0].typical:.3g}.",
+            f"{'; '.join(map(_neighbour, near))}. A typical record lies at {near[0].typical:.3g}. "
+            "One that is far nearer, and was added late, may be an altered copy.",
         )
     if result.nearest and len(rows) > MOST_ROWS:
         yield Note("nearest", f"The nearest records were sought for the first {MOST_ROWS} rows only.")

@@ -22,7 +22,9 @@ def replay_notes(audit: Audit, result: Result, brief: Brief) -> Iterator[Note]:
     yield from _tolerance(result)
     if result.path == "fast":
         yield Note(
-            "path", "The training was repeated with poul's compiled code, not its slower reference code."
+            "path",
+            "The training was repeated with poul's compiled code, as is usual. Its slower reference code, "
+            "which leaves less to trust, was not used.",
         )
     if skipped := sum(int(np.isnan(claim.opening.loss_values()).sum()) for claim in audit.evidence.claims):
         steps = counted(skipped, "training step")
