@@ -69,7 +69,7 @@ def recommender(path, **options):
         **options,
     )
     error = F.mse_loss(model(users[~seen], items[~seen]).flatten(), ratings[~seen]).sqrt()
-    print("recommender", options, error, ratings[~seen].std())
+    print(f"RMSE {error:.2f} with {options}; the mean has {ratings[~seen].std():.2f}")
     return run, said, error / ratings[~seen].std()
 
 
@@ -140,7 +140,7 @@ def test_concatenated_towers_recall_as_well_as_their_best_shard(tmp_path):
     run, said, model = towers(tmp_path / "run", aggregation="concat")
     held_out = pairs(300, 2)
     (a, b), own = model(*held_out), [model.shard(shard)(*held_out) for shard in model.shards]
-    print("towers", recall(a, b), [recall(*vectors) for vectors in own])
+    print(f"recall {recall(a, b):.2f}; the best shard has {max(recall(*vectors) for vectors in own):.2f}")
     assert a.shape == b.shape == (300, 32) and "release" not in said
     assert recall(a, b) >= max(recall(*vectors) for vectors in own) > 0.8
     torch.testing.assert_close(a @ b.T, torch.stack([a @ b.T for a, b in own]).mean(0))
@@ -149,9 +149,8 @@ def test_concatenated_towers_recall_as_well_as_their_best_shard(tmp_path):
 
 def test_averaged_towers_keep_their_shape_and_are_warned_of(tmp_path):
     _, said, model = towers(tmp_path / "run")
-    print(said)
     assert model(*pairs(5, 2)).shape == (5, 8)
-    assert "outputs='all'" in said and "pass aggregation='concat'" in said
+    assert "outputs='all'" in said and "pass aggregation='concat'" in said and "much worse" in said
     with pytest.raises(poul.InputError, match="each record: 0, 1"):
         towers(tmp_path / "other", outputs=[2])
 
