@@ -184,3 +184,11 @@ assert "torch" not in sys.modules
 
 def test_the_context_for_numpy_needs_no_torch():
     subprocess.run([sys.executable, "-c", WITHOUT_TORCH], check=True)
+
+
+def test_tf32_is_off_on_cuda_and_comes_back():
+    cudnn, products = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    with torch.backends.flags(fp32_precision="tf32"):
+        with controlled("cuda"):
+            assert "tf32" not in (cudnn.fp32_precision, products.fp32_precision)
+        assert cudnn.fp32_precision == products.fp32_precision == "tf32"
