@@ -15,6 +15,8 @@ from poul.engine.fast.network.learner import FastLearner
 from poul.engine.fast.network.operators.table import FUSED
 from poul.engine.fast.network.script import KernelCall
 from poul.engine.network.learner import NetworkLearner
+from poul.engine.network.program.graph import Node
+from poul.engine.network.program.program import Init, Tensor
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.selftest import outcome
 from poul.engine.network.vectors import vectors
@@ -189,3 +191,15 @@ def test_threads_change_no_bit_of_a_step_that_they_share():
         assert (pieces > 1) == (threads > 1)
         states.append(learner.state())
     assert same_state(*states[:2]) and same_state(*states[1:])
+
+
+def test_a_borrowed_operator_can_write_to_a_buffer():
+    run = RUNS["attention"]
+    graph, marks = run.program.training, Tensor("rows.#trained", "buffer", (20, 1), Init("fill"), "int64")
+    tokens = next(i for i, node in enumerate(graph.nodes) if node.op == "input")
+    nodes = *graph.nodes, Node("tensor", name=marks.name), Node("mark", (tokens, len(graph.nodes)))
+    training = msgspec.structs.replace(graph, nodes=nodes)
+    program = msgspec.structs.replace(run.program, training=training, tensors=(*run.program.tensors, marks))
+    learners = both(program, run.plan)
+    step_alike(learners, records(program.layout))
+    assert learners[0].state()["model/rows.#trained"].any()
