@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from poul.capture.abstention import with_abstention
-from poul.capture.agreement import check_agreement, eagerly, undisturbed
 from poul.capture.builder import BATCH, GAP, Builder, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.checks.agreement import check_agreement, eagerly, undisturbed
+from poul.capture.checks.gradients import gradient_problem
 from poul.capture.exportable import plain_paths
-from poul.capture.gradients import gradient_problem
 from poul.capture.parts import Outputs, chosen_parts
 from poul.capture.stored import Rule, Stored, ordinary_tensors, require_float32_on_cpu
 from poul.capture.tasks import task_loss

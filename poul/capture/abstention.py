@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from poul.engine.network.program.graph import Graph, Node
 from poul.engine.network.program.operators import TRAINED
-from poul.engine.network.program.program import OUTPUT, VOTES, Init, Program, Tensor, prediction_typing
+from poul.engine.network.program.program import OUTPUT, VOTES, Program, prediction_typing
+from poul.engine.network.program.tensors import Init, Tensor
 
 MOST_IDS = 2  # in one table, as the two ends of a link; more are a loop over tokens
 PROBED_SIZE = 3

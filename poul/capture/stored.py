@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from poul.capture.builder import Cannot, scalar_type
-from poul.engine.network.program.program import Init, Tensor
+from poul.engine.network.program.tensors import Init, Tensor
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import tensor_digest
 from poul.protocol.layout import Type

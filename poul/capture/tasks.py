@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from poul.capture.agreement import eagerly
 from poul.capture.builder import BATCH, Value
 from poul.capture.calling import Caller, answer_name, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.checks.agreement import eagerly
 from poul.capture.lowering import losses
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout

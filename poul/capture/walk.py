@@ -23,6 +23,8 @@ from poul.capture.builder import (
     Value,
     scalar_type,
 )
+from poul.capture.checks.remedies import GENERAL_REMEDY, REMEDIES, export_problem
+from poul.capture.checks.suspects import place
 from poul.capture.exportable import traceable
 from poul.capture.lowering import (
     arithmetic,  # noqa: F401
@@ -31,8 +33,6 @@ from poul.capture.lowering import (
     losses,  # noqa: F401
     shapes,
 )
-from poul.capture.remedies import GENERAL_REMEDY, REMEDIES, export_problem
-from poul.capture.suspects import place
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Type
 

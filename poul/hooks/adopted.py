@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from poul.capture import DIFFERENTIATED_SIZES
-from poul.capture.agreement import agree, eagerly
 from poul.capture.calling import Caller, named_tensors, replace_tensors, synthetic_batch
+from poul.capture.checks.agreement import agree, eagerly
+from poul.capture.checks.gradients import gradient_problem
 from poul.capture.exportable import plain_paths
-from poul.capture.gradients import gradient_problem
 from poul.engine.context import controlled
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.program.program import LOSS

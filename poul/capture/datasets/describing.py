@@ -9,8 +9,8 @@ import msgspec
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from poul.capture.agreement import eagerly
 from poul.capture.calling import Caller, answer_name, named_tensors, synthetic_batch
+from poul.capture.checks.agreement import eagerly
 from poul.capture.datasets.items import Key, as_array, described, field_keys, keys_of, part_of, tuple_names
 from poul.capture.datasets.reading import first_item
 from poul.capture.tasks import weighs_classes

@@ -19,12 +19,12 @@ from poul.engine.network.program.program import (
     MODEL_PREFIX,
     STEP_COUNT,
     Program,
-    Tensor,
     check_types,
     load_program,
     moment_name,
     step_typing,
 )
+from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.residual import residual
 from poul.engine.network.scaling import Scaling
 from poul.engine.network.tables import ARITHMETICS, CHOICES, OPTIMIZERS
@@ -52,7 +52,7 @@ class NetworkRecipe(Recipe):
         self.has_fast_path = fast and self._suits_fast_path()
         self.base_digests = program.base_digests
         self.constant_count = program.constant_count + len(plan.curve)  # its factors count as settings
-        self.kept_values = kept_values(program)
+        self.kept_values = kept_values(program.tensors)
         self.fits_each_stage = not plan.privacy and any(
             f.encoding == "vocabulary" for f in self.layout.fields
         )

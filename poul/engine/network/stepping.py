@@ -9,7 +9,8 @@ import numpy as np
 
 from poul.engine.learner import Learner, Steps
 from poul.engine.network.dp.scaling import fit_privately
-from poul.engine.network.program.program import STEP_COUNT, Program, Tensor, check_types, parameter_groups
+from poul.engine.network.program.program import STEP_COUNT, Program, check_types, parameter_groups
+from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.rates import stage_rate
 from poul.engine.network.scaling import Scaling
 from poul.protocol.errors import InputError, Invalid

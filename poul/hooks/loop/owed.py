@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from poul.capture.suspects import REMEDY, backward_hooks, place
+from poul.capture.checks.suspects import REMEDY, backward_hooks, place
 from poul.engine.context import controlled, one_thread
 from poul.engine.network.kernel import DTYPES
 from poul.engine.network.learner import NetworkLearner

@@ -100,7 +100,7 @@ def release_doubts(stored: bytes, plan: Plan, settings: Mapping[str, Any]) -> li
     """These are also raised as Python warnings, since the release would be wrong without a sign."""
     if plan.learner == TREES:
         return []
-    from poul.capture.advice import release_advice
+    from poul.capture.checks.advice import release_advice
 
     doubts = release_advice(wire.decode(stored, Program, "the program"), plan, "aggregation" in settings)
     for doubt in doubts:

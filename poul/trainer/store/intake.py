@@ -1,6 +1,7 @@
 """Turning new records into a roster and its rows of the index."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -103,9 +104,7 @@ class Intake:
         for kind in KINDS:
             hashes = part[f"{kind}s"] = name_hashes(self._key, kind, spelled[kind])
             part[f"loose_{kind}s"] = loose_hashes(self._key, kind, spelled[kind], hashes)
-        self.taken_ids += [
-            given["id"][row] for row in np.flatnonzero(self._known["id"].find(part["ids"]) >= 0)
-        ]
+        self.taken_ids += compress(given["id"], self._known["id"].find(part["ids"]) >= 0)
         part["owner_salts"] = self._owner_salts(part["owners"])
         part["tags"] = owner_tags(part["owner_salts"], spelled["owner"])
         part["commitments"] = record_commitments(salts, chunk.rows)

@@ -4,8 +4,8 @@ import torch
 
 import poul
 import verifier
-from poul.capture.agreement import eagerly, highest_bytes
 from poul.capture.calling import Caller, named_tensors
+from poul.capture.checks.agreement import eagerly, highest_bytes
 from poul.capture.exportable import plain_paths
 from poul.engine.model import read_model
 from poul.engine.network.module import Network, as_feeds

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from torch import nn
 
 from poul.engine.network.program.constants import kept_values
-from poul.engine.network.program.program import Init, Tensor, load_program
+from poul.engine.network.program.program import load_program
+from poul.engine.network.program.tensors import Init, Tensor
 from poul.protocol import wire
 from poul.protocol.files import evidence
 from poul.protocol.files.tensors import dump_tensors
@@ -102,7 +103,7 @@ def test_which_numbers_count(forger, tensors, count):
     program = load_program(forger.entries[0].program, forger.plan)
     larger = replace(program, tensors=(*program.tensors, *tensors))
     assert larger.constant_count - program.constant_count == count
-    assert kept_values(larger) == (("t",) if count == 4 else ())
+    assert kept_values(larger.tensors) == (("t",) if count == 4 else ())
 
 
 def test_extra_tensor(forger):

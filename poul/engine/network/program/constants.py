@@ -1,50 +1,50 @@
 """The numbers that a trainer chooses freely in a program. Old weights or people's data could hide there."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from poul.engine.network.program.program import Program, Tensor
+from poul.engine.network.program.graph import Graph
+from poul.engine.network.program.tensors import Tensor
+from poul.protocol.layout import Layout
 
 REPEATS_PER_CONSTANT = 8  # a repeat only picks among the values before it, so it carries less
 LARGEST_PLAIN_SIZE = 2**16
 
 
-def count_constants(program: "Program") -> int:
+def count_constants(layout: Layout, tensors: Sequence[Tensor], graphs: Sequence[Graph]) -> int:
     """Every element of a literal, and every other number but 0, 1, sizes and the bounds that sizes give."""
-    literals = sum(t.type.size for t in program.tensors if t.init.rule == "literal" and not _is_pattern(t))
-    values = [value for value in _scalars(program) if value not in (0, 1)]
+    literals = sum(t.type.size for t in tensors if t.init.rule == "literal" and not _is_pattern(t))
+    values = [value for value in _scalars(layout, tensors, graphs) if value not in (0, 1)]
     return literals + len(set(values)) + (len(values) - len(set(values))) // REPEATS_PER_CONSTANT
 
 
-def kept_values(program: "Program") -> tuple[str, ...]:
+def kept_values(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     """The model's own tensors whose values the program spells out. `#` names one that its code computed."""
 
-    def spells_out(tensor: "Tensor") -> bool:
+    def spells_out(tensor: Tensor) -> bool:
         if tensor.init.rule == "literal":
             return not _is_pattern(tensor)
         return tensor.kind == "frozen" and tensor.init.rule == "fill" and tensor.init.value not in (0, 1)
 
-    return tuple(t.name for t in program.tensors if not t.name.startswith("#") and spells_out(t))
+    return tuple(t.name for t in tensors if not t.name.startswith("#") and spells_out(t))
 
 
-def _scalars(program: "Program") -> Iterator[float]:
-    shapes = {tensor.shape for tensor in program.tensors if len(tensor.shape) > 1}
+def _scalars(layout: Layout, tensors: Sequence[Tensor], graphs: Sequence[Graph]) -> Iterator[float]:
+    shapes = {tensor.shape for tensor in tensors if len(tensor.shape) > 1}
     fan_in_bounds = {1 / math.sqrt(math.prod(shape[1:])) for shape in shapes}
-    for init in (tensor.init for tensor in program.tensors):
+    for init in (tensor.init for tensor in tensors):
         if init.rule != "uniform" or init.value not in fan_in_bounds:
             yield init.value
-    for node in (node for graph in program.graphs for node in graph.nodes):
+    for node in (node for graph in graphs for node in graph.nodes):
         yield from node.reals
         yield from (number for number in node.ints if abs(number) > LARGEST_PLAIN_SIZE)
-    for field in program.layout.fields:
+    for field in layout.fields:
         yield from (*field.mean, *field.scale)
 
 
-def _is_pattern(tensor: "Tensor") -> bool:
+def _is_pattern(tensor: Tensor) -> bool:
     """Positions that count upward, or a mask of 0 and one other value in a band, such as a causal one."""
     values = np.frombuffer(tensor.init.data, np.uint8 if tensor.dtype == "bool" else tensor.dtype)
     if len(values) < 3:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.engine.draws import normal, uniform
-from poul.engine.network.program.program import Tensor
+from poul.engine.network.program.tensors import Tensor
 from poul.protocol.errors import Invalid, Missing
 from poul.protocol.files.tensors import tensor_digest
 

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from poul.engine.network.program.constants import count_constants
-from poul.engine.network.program.graph import Graph, Scalar, Typing, infer
+from poul.engine.network.program.graph import Graph, Typing, infer
 from poul.engine.network.program.mixing import refuse_mixing
 from poul.engine.network.program.operators import MAX_RANK, RUNNING, TRAINED
 from poul.engine.network.program.rules import ELEMENT_FLOPS
+from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.tables import CONCATENATION
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
@@ -20,7 +21,7 @@ from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.layout import Layout, Type, check_layout
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.plan import Plan
-from poul.protocol.wire import Message, Name, Natural, Positive
+from poul.protocol.wire import Message, Name, Positive
 
 MODEL_PREFIX = "model/"  # of a tensor's name in a checkpoint
 STEP_COUNT = OPTIMIZER_PREFIX + "steps"
@@ -29,38 +30,6 @@ OUTPUT = "output"
 VOTES = "votes"  # whether the shard votes on a record, for each part of the output
 MOST_PARTS = 64
 HUGE_BATCH = 2**31 - 1
-
-
-class Init(Message, frozen=True):
-    """How a tensor starts.
-
-    fill     every element is `value`
-    uniform  drawn between -`value` and `value`
-    normal   drawn with standard deviation `value`
-    literal  `data` holds the elements
-    base     `data` is the digest of a pretrained tensor
-    """
-
-    rule: Literal["fill", "uniform", "normal", "literal", "base"]
-    value: float = 0.0
-    data: bytes = b""
-    zero_row: Natural | None = None  # an embedding's padding row
-
-
-class Tensor(Message, frozen=True):
-    """Parameters and buffers are part of the state; a frozen tensor never changes and stays out of it."""
-
-    name: Name
-    kind: Literal["parameter", "buffer", "frozen"]
-    shape: Annotated[tuple[Positive, ...], msgspec.Meta(max_length=MAX_RANK)]
-    init: Init
-    dtype: Scalar = "float32"
-    aliases: tuple[Name, ...] = ()  # further names of a tied tensor
-    internal: bool = False  # not in the model's state_dict
-
-    @property
-    def type(self) -> Type:
-        return Type(self.dtype, self.shape)
 
 
 class Part(Message, frozen=True):
@@ -95,7 +64,7 @@ class Program(Message, frozen=True):
 
     @property
     def constant_count(self) -> int:
-        return count_constants(self)
+        return count_constants(self.layout, self.tensors, self.graphs)
 
     @property
     def base_digests(self) -> frozenset[bytes]:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from poul.capture.agreement import eagerly, highest_bytes, native_network
 from poul.capture.calling import Caller, named_tensors, replace_tensors
-from poul.capture.suspects import REMEDY, Suspects
+from poul.capture.checks.agreement import eagerly, highest_bytes, native_network
+from poul.capture.checks.suspects import REMEDY, Suspects
 from poul.engine.network.module import as_feeds, batch_size
 from poul.engine.network.program.program import LOSS, Program
 from poul.protocol.plan import Plan

@@ -4,7 +4,7 @@ import traceback
 
 from torch import nn
 
-from poul.capture.suspects import place
+from poul.capture.checks.suspects import place
 
 GENERAL_REMEDY = "build it from the layers that docs/studies/coverage.md lists, or leave it out"
 _FIXED_SIZES = "keep sizes and branches free of the data; use torch.where or a mask"

@@ -1,0 +1,1 @@
+"""Whether a captured program is the model that its author wrote, and what to say where it is not."""
