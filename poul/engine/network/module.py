@@ -12,6 +12,7 @@ from torch import Tensor
 
 from poul.engine.context import plain_arithmetic
 from poul.engine.learner import Base
+from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.interpreter import Routine, failures_explained
 from poul.engine.network.kernel import DTYPES
 from poul.engine.network.program.initial import initial
@@ -23,7 +24,6 @@ from poul.engine.network.program.program import (
     prediction_typing,
     step_typing,
 )
-from poul.engine.network.scaling import Scaling
 from poul.engine.network.stepping import FROZEN_SEED, check_loadable
 from poul.engine.network.tables import ARITHMETICS
 from poul.protocol.errors import InputError

@@ -12,6 +12,7 @@ import numpy as np
 from poul.engine.context import controlled, controlled_numpy, flushes_subnormals
 from poul.engine.fast.network.choosing import FastPath, fast_path
 from poul.engine.learner import NO_BASE, Base, Recipe
+from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.averages import average_names
 from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.initial import initial
@@ -26,7 +27,6 @@ from poul.engine.network.program.program import (
 )
 from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.residual import residual
-from poul.engine.network.scaling import Scaling
 from poul.engine.network.tables import ARITHMETICS, CHOICES, OPTIMIZERS
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors

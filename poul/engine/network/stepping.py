@@ -9,10 +9,10 @@ import numpy as np
 
 from poul.engine.learner import Learner, Steps
 from poul.engine.network.dp.scaling import fit_privately
+from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.program import STEP_COUNT, Program, check_types, parameter_groups
 from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.rates import stage_rate
-from poul.engine.network.scaling import Scaling
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes

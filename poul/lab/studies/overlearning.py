@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from poul.data import Records
 from poul.data.tables.attribute import Attribute
-from poul.engine.network.scaling import Scaling
+from poul.engine.network.inputs.scaling import Scaling
 from poul.lab.studies import attacker, censoring
 from poul.lab.studies.censoring import CODE, WIDE, Encoded
 from poul.lab.studies.estimates import Estimate, better, proportion

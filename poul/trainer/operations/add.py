@@ -71,9 +71,10 @@ def add_roster(
     if not is_news:
         intake.discard()
         return intake.warnings + [REPEATED] * bool(intake.count)
+    roster = msgspec.structs.replace(intake.roster(), slice=_open_slice(ledger))
     index.rows = np.concatenate([index.rows, intake.save()])
     writer.save_index()
-    writer.commit([msgspec.structs.replace(intake.roster(), slice=_open_slice(ledger))])
+    writer.commit([roster])
     writer.settle()
     return (
         warnings + [f"the new records have the ids {first} to {first + records.count - 1}"] * records.numbered

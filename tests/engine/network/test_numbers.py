@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from poul.engine import draws
+from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program import generated
 from poul.engine.network.program.rules import Settings
 from poul.engine.network.rates import rate
 from poul.engine.network.residual import residual
-from poul.engine.network.scaling import Scaling
 from poul.protocol.layout import JOINED, Field, Layout
 from tests.engine.network.support import KEY, plan
 

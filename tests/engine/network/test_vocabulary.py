@@ -11,8 +11,8 @@ from poul.data import Options, read, read_as
 from poul.data.tables.capacity import default_capacity
 from poul.data.tables.cells import category_bucket, category_hash
 from poul.engine.model import read_model
-from poul.engine.network.scaling import Scaling
-from poul.engine.network.vocabulary import Vocabulary
+from poul.engine.network.inputs.scaling import Scaling
+from poul.engine.network.inputs.vocabulary import Vocabulary
 from tests.runs import cli
 
 KEYS = "scaling/categories/keys"

@@ -1,4 +1,4 @@
-"""How poul/engine/selftest.json was made: `python -m tests.engine.network.write_vectors FILE`.
+"""How poul/engine/network/selftest.json was made: `python -m tests.engine.network.write_vectors FILE`.
 
 The stored file defines `portable/1` and never changes. A new arithmetic adds vectors of its own.
 """

@@ -10,9 +10,9 @@ from poul.engine.fast.network.memory import Array, lasting
 from poul.engine.fast.network.optimizer import FastOptimizer
 from poul.engine.fast.network.planner import MicroBatch
 from poul.engine.learner import NO_BASE, Base
+from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, Program
-from poul.engine.network.scaling import Scaling
 from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, Stepping, check_loadable, mean_loss
 from poul.protocol.errors import LimitExceeded
 from poul.protocol.files.tensors import Tensors

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from poul.engine.draws import Reals
 from poul.engine.network.dp.noise import gaussian
-from poul.engine.network.scaling import MEAN_STEPS, Scaling
+from poul.engine.network.inputs.scaling import MEAN_STEPS, Scaling
 from poul.protocol.accounting import FIT_PASSES, fit_deviation
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Field, Layout

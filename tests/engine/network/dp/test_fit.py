@@ -5,7 +5,7 @@ import pytest
 
 from poul.engine.network.dp import scaling
 from poul.engine.network.dp.scaling import fit_privately
-from poul.engine.network.scaling import Scaling
+from poul.engine.network.inputs.scaling import Scaling
 from poul.protocol.accounting import FIT_NOISE
 from poul.protocol.layout import Field, Layout
 from poul.protocol.plan import Privacy

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.network.vocabulary import Vocabulary
+from poul.engine.network.inputs.vocabulary import Vocabulary
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import JOINED, Field, Layout
 
