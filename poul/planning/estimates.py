@@ -17,9 +17,10 @@ from poul.protocol.samplers import stage_rounds
 from poul.protocol.schedule import derived_placement, stage_steps
 from poul.trainer.entropy import Entropy
 from poul.trainer.operations.risk import Integers, Owners
+from poul.trainer.store import index
 
-# Beside its row: in the log, in the evidence, and in the private index.
-BYTES_PER_RECORD = 2 * DIGEST_BYTES + (4 + SALT_BYTES) + (2 * DIGEST_BYTES + 49 + SALT_BYTES)
+# Beside its row: in the log, in the evidence, and in the private index and its spare copy.
+BYTES_PER_RECORD = 2 * DIGEST_BYTES + (4 + SALT_BYTES) + 2 * index.ROW_BYTES
 BYTES_PER_STEP = BATCH_DIGEST_BYTES + 4
 BYTES_PER_LEAF, BYTES_PER_SET = 29, 32  # in a tree: with its split, and for a usual set of categories
 BYTES_PER_STAGE = 800  # its entry, its opening and the header of its slice's records

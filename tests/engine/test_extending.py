@@ -113,7 +113,7 @@ class CentroidRecipe(Recipe):
 
     check_weights = check_state
 
-    def context(self, device="cpu"):
+    def context(self, device="cpu", threads=1):
         return controlled_numpy()
 
     def learner(self, base=None, device="cpu"):

@@ -79,7 +79,7 @@ def test_a_machine_that_fails_the_selftest_accuses_nobody(runs, monkeypatch):
     monkeypatch.setattr(exact, "multiply", float32_products)
     selftest.passes_checks.cache_clear()
     try:
-        assert verifier.verify(runs / "mlp").verdict == "inconclusive"
+        assert verifier.verify(runs / "mlp", reference=True).verdict == "inconclusive"
     finally:
         selftest.passes_checks.cache_clear()
 
