@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.optim import Optimizer
 from transformers import TrainerCallback, TrainingArguments
 
 from poul.capture.optimizers import differences
+from poul.engine.network.accumulation import token_labels
 from poul.hooks.adopted import KEPT_COPIES, Adopted, adopting, refuse, replaced
 from poul.hooks.loop.mirror import same
 from poul.hooks.loop.optimizer import PlannedOptimizer
@@ -29,6 +31,9 @@ SCHEDULES = {
     "cosine": "cosine",
 }
 OPTIMIZERS = ("adamw_torch", "adamw_torch_fused", "sgd")
+# The endings of the classes whose loss is a mean over tokens.
+LABELLING_TOKENS = ("ForMaskedLM", "ForTokenClassification")
+CONTINUING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 FLOAT32 = "a run computes in float32"
 ONE_DEVICE = "use one device, or run.train(workers=)"
 # Arguments that must be off, and why or what to do instead.
@@ -63,7 +68,22 @@ def settings(model: nn.Module, args: TrainingArguments) -> dict[str, Any]:
         }
         for decays, decay in ((True, args.weight_decay), (False, 0.0))
     ]
-    return {"optimizer": kind(groups, **options), **_plan_settings(args)}
+    weighing = _accumulation(model) if args.gradient_accumulation_steps > 1 else ""
+    return {
+        "optimizer": kind(groups, **options),
+        **_plan_settings(args),
+        **({"accumulation": weighing} if weighing else {}),
+    }
+
+
+def _accumulation(model: Any) -> str:
+    """How the Trainer weighs accumulated batches, if the model's loss is a mean over tokens."""
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    names = [kind.__name__ for kind in type(inner).__mro__]
+    if not any(name.endswith(LABELLING_TOKENS + CONTINUING) for name in names):
+        return ""
+    continues = any(name.endswith(CONTINUING) for name in names)
+    return "next-tokens" if continues and not inner.config.is_encoder_decoder else "tokens"
 
 
 class Trainer(transformers.Trainer):
@@ -122,7 +142,8 @@ class Trainer(transformers.Trainer):
             "lr_scheduler": _PlannedSchedule(loop.optimizer),
             "get_train_dataloader": lambda: _Batches(adopted, self.data_collator),
             "set_initial_training_values": lambda *_: sizes,
-            # The plan averages its micro-batches' losses; the Trainer would weigh them by their labels.
+            "training_step": partial(_weighed, self.training_step, loop),
+            # The plan weighs the micro-batches, so each gives the mean of its own losses.
             "model_accepts_loss_kwargs": False,
             "loss_is_scaled_for_ga": False,
         }
@@ -139,13 +160,21 @@ class Trainer(transformers.Trainer):
         with replaced(self, "optimizer", self.optimizer):
             problems += differences(self.create_optimizer(), loop.model, loop.program, plan)
         problems = [f"{problem}: seal the run with **settings(model, args)" for problem in problems]
-        per_token = any(field.role == "target" and field.shape for field in layout.fields)
-        if per_token and plan.micro_batches > 1 and self.model_accepts_loss_kwargs:
+        weighs = token_labels(layout) and plan.micro_batches > 1 and self.model_accepts_loss_kwargs
+        if weighs and not plan.accumulation:
+            meant = _accumulation(self.model) or "tokens"
             problems.append(
                 "gradient_accumulation_steps with a label for each token: the Trainer weighs each batch by "
-                "its count of labels, which the plan cannot; set it to 1, and raise the batch size"
+                f"its count of labels, so seal the run with accumulation={meant!r}"
             )
         return problems
+
+
+def _weighed(training_step: Any, loop: Loop, *arguments: Any, **options: Any) -> Any:
+    """What the Trainer adds up and logs. A batch without labels has the loss NaN, and no share."""
+    weight = loop.guard().share * loop.plan.micro_batches
+    loss = training_step(*arguments, **options)
+    return loss * weight if weight else torch.zeros_like(loss)
 
 
 def _plan_settings(args: TrainingArguments) -> dict[str, Any]:

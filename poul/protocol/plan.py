@@ -67,6 +67,7 @@ class Plan(Message, frozen=True):
     # A scheduler's steps, each with a factor for the learning rate. Straight lines join them.
     curve: Annotated[tuple[tuple[Step, Rate], ...], msgspec.Meta(max_length=1024)] = ()
     ema: Fraction = 0.0  # the decay of the moving average of the weights that is released; 0 for none
+    accumulation: Name = ""  # how micro-batches are weighed; absent if equally
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -75,6 +76,8 @@ class Plan(Message, frozen=True):
             raise ValueError("the curve's steps do not ascend from 0")
         if self.batch_size % self.micro_batches:
             raise ValueError("batch_size is not a multiple of micro_batches")
+        if self.accumulation and self.micro_batches == 1:
+            raise ValueError("`accumulation` weighs micro-batches, and there is only one")
         if self.sampler in (PERMUTATIONS, POISSON) and (self.sampler == POISSON) != bool(self.privacy):
             raise ValueError("the sampler is poisson/1 exactly when the plan has `privacy`")
         if self.privacy and self.arithmetic == NATIVE:
@@ -96,7 +99,7 @@ class Plan(Message, frozen=True):
         if self.learner == TREES:
             given = [
                 name
-                for name in (*_NETWORK_FIELDS, "warmup", "clip", "privacy", "curve", "ema")
+                for name in (*_NETWORK_FIELDS, "warmup", "clip", "privacy", "curve", "ema", "accumulation")
                 if getattr(self, name)
             ]
             if given or self.micro_batches > 1:

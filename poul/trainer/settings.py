@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import msgspec
 import numpy as np
 
+from poul.engine.network.accumulation import ACCUMULATIONS
 from poul.engine.network.tables import CHOICES
 from poul.engine.tables import check_plan
 from poul.engine.trees.program import Boosting
@@ -46,6 +47,7 @@ class NetworkSettings(TypedDict, total=False):
     warmup: float
     clip: float
     micro_batches: int
+    accumulation: str
     aggregation: str
     dp_noise: float
     dp_clip: float
@@ -91,6 +93,7 @@ DEFAULTS: dict[str, Any] = {
     "schedule": "cosine",
     "aggregation": "soft",
 }
+_NAMED = {**CHOICES, ACCUMULATIONS.what: ACCUMULATIONS}
 TREES_MODEL = "trees"
 TREE_DEFAULTS: dict[str, Any] = {
     "num_iterations": 100,
@@ -179,7 +182,9 @@ def make_plan(settings: Mapping[str, Any], optimizer: str = "adam", groups: Sequ
     refuse_unknown(list(settings), [*SharedSettings.__annotations__, *NetworkSettings.__annotations__])
     fields = DEFAULTS | _without_capacity(settings) | {"optimizer": optimizer}
     given = {name: fields.pop(name) for name in GROUP_SETTINGS if name in fields}
-    for choice in CHOICES.keys() & fields.keys():
+    if (accumulation := fields.pop("accumulation", "")) and fields.get("micro_batches", 1) != 1:
+        fields["accumulation"] = accumulation
+    for choice in _NAMED.keys() & fields.keys():
         fields[choice] = _versioned(choice, fields[choice])
     kind = fields["optimizer"].partition("/")[0]
     if groups and given:
@@ -277,8 +282,8 @@ def _check_capacity(capacity: object, has_shards: bool) -> None:
 
 def _versioned(choice: str, name: object) -> str:
     """A bare name means the newest version."""
-    for known in reversed(list(CHOICES[choice])):
+    for known in reversed(list(_NAMED[choice])):
         if str(name).lower() in (known, known.partition("/")[0]):
             return known
-    names = ", ".join(known.partition("/")[0] for known in CHOICES[choice])
+    names = ", ".join(known.partition("/")[0] for known in _NAMED[choice])
     raise InputError(f"there is no {choice} {name!r}; choose one of {names}")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from poul.engine.learner import NO_BASE, Base
+from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.dp.gradient import PrivateGradient
 from poul.engine.network.interpreter import accumulate, failures_explained
 from poul.engine.network.kernel import OutOfRange, largest_magnitude
@@ -129,17 +130,17 @@ class NetworkLearner(Stepping):
             buffer.copy_(settled)
 
     def _differentiate(self, rows: Bytes, key: bytes, step: int) -> tuple[float, dict[str, Tensor]]:
-        parts = self.plan.micro_batches
-        size = len(rows) // parts
-        losses: list[float] = []
+        shares = micro_batch_shares(self.program.layout, self.plan, rows)
+        size, losses = len(rows) // len(shares), [0.0] * len(shares)
         sums: dict[str, Tensor] = {}
-        for part in range(parts):
+        for part, share in enumerate(shares):
+            if not share:
+                continue
             batch = self.prepare(rows[part * size : (part + 1) * size])
-            loss, gradients = self.backward(batch, key, step, part, 1.0 / parts)
-            losses.append(loss)
+            losses[part], gradients = self.backward(batch, key, step, part, share)
             for name, gradient in gradients.items():
                 accumulate(sums, name, gradient)
-        return mean_loss(losses), sums
+        return mean_loss(weighted_losses(self.plan, losses, shares)), sums
 
     def _portable_backward(
         self, batch: Batch, key: bytes, step: int, part: int, seed: Tensor

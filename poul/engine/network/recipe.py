@@ -12,6 +12,7 @@ import numpy as np
 from poul.engine.context import controlled, controlled_numpy, flushes_subnormals
 from poul.engine.fast.network.choosing import FastPath, fast_path
 from poul.engine.learner import NO_BASE, Base, Recipe
+from poul.engine.network.accumulation import ACCUMULATIONS
 from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.averages import average_names
 from poul.engine.network.program.constants import kept_values
@@ -61,6 +62,8 @@ class NetworkRecipe(Recipe):
     def check_plan(cls, plan: Plan) -> None:
         for choice, table in CHOICES.items():
             table.require(getattr(plan, choice))
+        if plan.accumulation:
+            ACCUMULATIONS.require(plan.accumulation)
 
     @classmethod
     def load(cls, program: bytes, plan: Plan, limits: Limits) -> Self:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from poul.engine.context import controlled, one_thread, plain_arithmetic, plain_floats
+from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.interpreter import accumulate
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.learner import NetworkLearner
@@ -73,6 +74,14 @@ class Guard:
     def finished(self) -> bool:
         return self.recorder.opening is not None
 
+    @property
+    def share(self) -> float:
+        """Of the step's gradient, for the micro-batch that is due."""
+        return self._shares[len(self._losses)]
+
+    def _step_loss(self) -> float:
+        return mean_loss(weighted_losses(self.plan, self._losses, self._shares))
+
     def depart(self, cause: str) -> NoReturn:
         schedule = self.steps.schedule
         when = "after its last step" if self.finished else f"step {self.done}"
@@ -98,6 +107,7 @@ class Guard:
             )
         if not self._handed:
             self._rows = self.steps.batch(self.done)
+            self._shares = micro_batch_shares(self.learner.program.layout, self.plan, self._rows)
         size = self.plan.batch_size // parts
         with plain_floats():  # preparing is NumPy's work
             batch = self.learner.prepare(self._rows[self._handed * size : (self._handed + 1) * size])
@@ -124,7 +134,7 @@ class Guard:
         key, part = self.steps.schedule.stream_key, len(self._losses)
         try:
             with self.computing():
-                self._pass = Pass(self.learner, self._waiting[0], key, self.done, part)
+                self._pass = Pass(self.learner, self._waiting[0], key, self.done, part, self.share)
         except OutOfRange as error:
             self.depart(f"{error}. Correct the data, or use run.train(), which skips such a step")
         self._loss, outputs = self._pass.expose(self._mirror.parameters, partial(self._backward, self._pass))
@@ -155,7 +165,7 @@ class Guard:
         self._check_arithmetic(thoroughly=ends_segment)
         with self.computing():
             loss = self.learner.update(
-                self._sums, stage_rate(self.steps.schedule, self.done), mean_loss(self._losses)
+                self._sums, stage_rate(self.steps.schedule, self.done), self._step_loss()
             )
             if self._start is not None and ends_segment:
                 self._replay(self._start)
@@ -179,14 +189,16 @@ class Guard:
     def _backward(self, current: Pass, seed: Tensor | None, reached: dict[str, Tensor]) -> dict[str, Tensor]:
         if current is not self._pass:
             self.depart("backward() ran twice for one batch; add the terms in the `loss` of Run.create")
-        if seed is None:
+        if not current.share:
+            factor: float | None = 0.0
+        elif seed is None:
             with self.computing():
                 factor = current.factor(reached)
         else:
             factor = None if reached else seed.item()
         if factor is None:
             self.depart(OTHER_LOSS)
-        if not math.isclose(factor, current.weight, rel_tol=1e-6):
+        if not any(math.isclose(factor, allowed, rel_tol=1e-6) for allowed in current.factors):
             parts = self.plan.micro_batches
             remedy = (
                 f"divide it by stage.micro_batches, which is {parts}" if parts > 1 else "leave it unscaled"
@@ -231,9 +243,7 @@ class Guard:
         if not self.plan.clip:
             return False
         factor = min(1.0, self.plan.clip / (torch.nn.utils.get_total_norm(self._sums.values()).item() + 1e-6))
-        if not math.isfinite(mean_loss(self._losses)) or not all(
-            g.isfinite().all() for g in self._sums.values()
-        ):
+        if not math.isfinite(self._step_loss()) or not all(g.isfinite().all() for g in self._sums.values()):
             return True  # the step is skipped
         found = {name: parameter.grad for name, parameter in self._mirror.parameters.items()}
         return all(

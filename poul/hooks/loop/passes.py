@@ -5,7 +5,8 @@ the plan's is the one that is applied, so a loop can fail but cannot spoil the l
 """
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -27,11 +28,20 @@ def close(found: Tensor, expected: Tensor, slack: float = 0.0) -> bool:
 
 class Pass:
     def __init__(
-        self, learner: NetworkLearner, batch: Mapping[str, Tensor], key: bytes, step: int, part: int
+        self,
+        learner: NetworkLearner,
+        batch: Mapping[str, Tensor],
+        key: bytes,
+        step: int,
+        part: int,
+        share: float,
     ) -> None:
         self._learner, self._place = learner, (batch, key, step, part)
-        self.weight = 1.0 / learner.plan.micro_batches
-        self._outputs = learner.forward(*self._place)
+        self.share = share
+        # A loop may scale its loss by the plan's share, or as if all shares were equal.
+        self.factors = share, 1.0 / learner.plan.micro_batches
+        with nullcontext() if share else _buffers_kept(learner):
+            self._outputs = learner.forward(*self._place)
         self._loss = learner.loss(self._outputs, *self._place)
         self.value = self._loss.item()
 
@@ -60,9 +70,9 @@ class Pass:
         return not tensor._version and any(tensor is shown() for shown in self._shown)
 
     def gradients(self) -> dict[str, Tensor]:
-        if not self._loss.requires_grad:
+        if not self._loss.requires_grad or not self.share:
             return {}
-        return _differentiate(self._loss, self._learner.parameters, self.weight)
+        return _differentiate(self._loss, self._learner.parameters, self.share)
 
     def factor(self, reached: Mapping[str, Tensor]) -> float | None:
         """What multiplies the plan's loss to give these gradients of the outputs; None if nothing does."""
@@ -76,10 +86,21 @@ class Pass:
             for side in (reached, planned)
         )
         slack = ABSOLUTE_ERROR / len(next(iter(self._place[0].values())))
-        if close(found, expected * self.weight, slack):
-            return self.weight
+        for factor in self.factors:
+            if close(found, expected * factor, slack):
+                return factor
         factor = (found.dot(expected) / expected.dot(expected)).item()
         return factor if abs(factor) < float("inf") and close(found, expected * factor) else None
+
+
+@contextmanager
+def _buffers_kept(learner: NetworkLearner) -> Iterator[None]:
+    """The plan leaves out a micro-batch without labels, so the loop's pass over it must leave no trace."""
+    buffers = [learner.network.tensors[t.name] for t in learner.program.tensors if t.kind == "buffer"]
+    before = [buffer.clone() for buffer in buffers]
+    yield
+    for buffer, values in zip(buffers, before, strict=True):
+        buffer.copy_(values)
 
 
 def _differentiate(loss: Tensor, variables: Mapping[str, Tensor], weight: float) -> dict[str, Tensor]:

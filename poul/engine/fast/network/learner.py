@@ -10,6 +10,7 @@ from poul.engine.fast.network.memory import Array, lasting
 from poul.engine.fast.network.optimizer import FastOptimizer
 from poul.engine.fast.network.planner import MicroBatch
 from poul.engine.learner import NO_BASE, Base
+from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, Program
@@ -99,7 +100,12 @@ class FastLearner(Stepping):
         batches = (
             self.scaling.prepare(split(rows[part * size : (part + 1) * size])) for part in range(parts)
         )
-        return mean_loss([planned.run(batch, key, step, part) for part, batch in enumerate(batches)])
+        shares = micro_batch_shares(self.program.layout, self.plan, rows)
+        losses = [
+            planned.run(batch, key, step, part, share) if share else 0.0
+            for part, (batch, share) in enumerate(zip(batches, shares, strict=True))
+        ]
+        return mean_loss(weighted_losses(self.plan, losses, shares))
 
     def _settle(self) -> None:
         self._settled = {name: buffer.copy() for name, buffer in self._buffers.items()}

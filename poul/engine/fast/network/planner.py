@@ -61,13 +61,15 @@ class MicroBatch:
         )
         self._loss = copy(self.script, results.pop(LOSS), lasting(()))
         self._draws = {"training": training.draws, "loss": loss.draws}
-        for name, gradient in self._gradients(training, loss, parts):
+        self._share = lasting(())
+        for name, gradient in self._gradients(training, loss):
             if parts == 1:
                 copy(self.script, gradient, slots[name])
             else:
                 combine(self.script, elementwise.ADD, slots[name], gradient, slots[name])
 
-    def run(self, inputs: Mapping[str, Array], key: bytes, step: int, part: int) -> float:
+    def run(self, inputs: Mapping[str, Array], key: bytes, step: int, part: int, share: float) -> float:
+        self._share[...] = share
         for name, buffer in self._inputs.items():
             np.copyto(buffer, inputs[name], "no")
         for graph, draws in self._draws.items():
@@ -76,8 +78,8 @@ class MicroBatch:
         self.script.run()
         return float(self._loss)
 
-    def _gradients(self, training: "_Pass", loss: "_Pass", parts: int) -> Iterator[tuple[str, Array]]:
-        sums = loss.backward({LOSS: number(1.0 / parts)})
+    def _gradients(self, training: "_Pass", loss: "_Pass") -> Iterator[tuple[str, Array]]:
+        sums = loss.backward({LOSS: self._share})
         seeds = {name: sums.pop((op, name)) for op, name in list(sums) if op == "output"}
         for address, gradient in training.backward(seeds).items():
             _accumulate(self.script, sums, address, gradient)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from poul.engine.network.accumulation import token_labels
 from poul.engine.network.program.constants import count_constants
 from poul.engine.network.program.graph import Graph, Typing, infer
 from poul.engine.network.program.mixing import refuse_mixing
@@ -200,6 +201,7 @@ def _infer(
 
 def _check_layout(layout: Layout, plan: Plan, limits: Limits) -> None:
     check_layout(layout, limits)
+    need(not plan.accumulation or token_labels(layout), "`accumulation` needs a label for each token")
     elements = sum(field.prepared.size + field.nbytes for field in layout.fields)
     limits.check("step_elements", plan.batch_size * elements, "the number of elements in a batch")
 

@@ -7,4 +7,5 @@ from poul.protocol.plan import Plan
 
 def needs_format_2(stored: bytes, plan: Plan) -> bool:
     program = wire.decode(stored, Program, "the program")
-    return bool(program.parts or plan.curve or plan.ema) or VOTES in program.prediction.outputs
+    newer = program.parts or plan.curve or plan.ema or plan.accumulation
+    return bool(newer) or VOTES in program.prediction.outputs
