@@ -1,0 +1,123 @@
+"""What poul's HTTP services share: the socket, the server, and limits on a request's size and on the rate."""
+
+import importlib
+import json
+import socket
+import time
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import Any
+
+from poul.protocol.errors import InputError
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Application = Callable[[Message, Receive, Send], Awaitable[None]]
+
+LOOPBACK = "127.0.0.1"
+MOST_CONNECTIONS = 1000
+SECONDS_TO_FINISH = 10  # for the requests that are under way when the server is told to stop
+
+
+def require_service_extra(command: str) -> None:
+    """Call it before importing a module that needs the extra."""
+    try:
+        for name in ("fastapi", "uvicorn", "prometheus_client"):
+            importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"`poul {command}` needs {name}: install poul with the extra `service`") from error
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes a free one. Clients may connect from now on, and are answered once `serve` runs."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=MOST_CONNECTIONS)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}, port {port} ({error.strerror}); choose another --host or --port"
+        ) from error
+    # Connections inherit it. Without it, each answer's body waits 40 ms for the headers' acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(application: Application, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM, which is raised again after the application's lifespan has ended.
+
+    uvicorn's access log is off, since a path or a query may name a person.
+    """
+    import uvicorn
+
+    config = uvicorn.Config(
+        application,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        limit_concurrency=MOST_CONNECTIONS,
+        timeout_graceful_shutdown=SECONDS_TO_FINISH,
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def error_body(status: int, message: str) -> bytes:
+    return json.dumps({"error": {"code": status, "message": message}}).encode()
+
+
+async def refuse(send: Send, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+    body = error_body(status, message)
+    fields = {"content-type": "application/json", "content-length": str(len(body)), **(headers or {})}
+    encoded = [(name.encode(), value.encode()) for name, value in fields.items()]
+    await send({"type": "http.response.start", "status": status, "headers": encoded})
+    await send({"type": "http.response.body", "body": body})
+
+
+class SizeLimit:
+    """Middleware that answers 413 to a longer body, whether or not its length was announced."""
+
+    def __init__(self, app: Application, most_bytes: int) -> None:
+        self._application, self._most = app, most_bytes
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._application(scope, receive, send)
+        announced = int(dict(scope["headers"]).get(b"content-length", 0))
+        body, more = bytearray(), True
+        while more and max(announced, len(body)) <= self._most:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        if max(announced, len(body)) > self._most:
+            return await refuse(send, 413, f"the body is longer than {self._most:,} bytes")
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._application(scope, replay, send)
+
+
+class Rate:
+    """Allows so many calls a second, and saves up unused ones for a few seconds."""
+
+    BURST_SECONDS = 5
+
+    def __init__(self, per_second: float) -> None:
+        self._per_second, self._most = per_second, max(1, per_second * self.BURST_SECONDS)
+        self._left, self._then = self._most, time.monotonic()
+
+    def allows(self) -> bool:
+        now = time.monotonic()
+        self._left, self._then = min(self._most, self._left + (now - self._then) * self._per_second), now
+        if self._left < 1:
+            return False
+        self._left -= 1
+        return True
