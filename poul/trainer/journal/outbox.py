@@ -9,6 +9,7 @@ from poul.protocol import wire
 from poul.protocol.errors import InputError
 from poul.protocol.files.receipt import Owner, Receipt
 from poul.protocol.log.entries import Request
+from poul.protocol.log.merkle import leaf_hash
 from poul.protocol.rulebook import Rulebook
 from poul.trainer.journal.tail import OwnLog
 from poul.trainer.store import disk
@@ -74,8 +75,12 @@ def prepare_directory(directory: Path, run: Path) -> Path:
     return directory
 
 
+def receipt_name(origin: str, index: int, request: bytes) -> str:
+    """It is unique to the request, so a receipt that is delivered again replaces itself."""
+    return f"receipt-{origin[-8:]}-{index}-{leaf_hash(request)[:4].hex()}.json"
+
+
 def deliver(log: OwnLog, secrets: Secrets, index: int, draft: Draft, directory: Path) -> Path:
-    """The name is unique to the request, so delivering it again replaces it."""
     tree = log.reader.tree
     receipt = Receipt(
         format="poul-receipt/1",
@@ -91,7 +96,7 @@ def deliver(log: OwnLog, secrets: Secrets, index: int, draft: Draft, directory: 
         seal=secrets.seal,
         rotations=tuple(log.rotations),
     )
-    path = directory / f"receipt-{log.book.origin[-8:]}-{index}-{tree.leaf(index)[:4].hex()}.json"
+    path = directory / receipt_name(log.book.origin, index, draft.request)
     disk.make_directory(directory, 0o700)
     disk.replace(path, wire.encode_json(receipt), mode=disk.OWNER_ONLY)
     return path

@@ -114,6 +114,19 @@ def received_date(received: datetime.date | str | None) -> str:
 
 def log_requests(writer: Writer, matches: Matches, received: str, ticket: str, receipts: Path) -> Bytes:
     """Call it inside `writer.appending`. Returns the records' rows."""
+    requests, rows = draft_requests(writer, matches, [received] * len(matches.wishes), ticket, receipts)
+    if requests:
+        writer.commit(requests)
+    return rows
+
+
+def draft_requests(
+    writer: Writer, matches: Matches, received: Sequence[str], ticket: str, receipts: Path
+) -> tuple[list[Request], Bytes]:
+    """A request for each wish, with its date, and the records' rows. Their receipts' drafts are saved.
+
+    Commit the requests inside the same `writer.appending`, which then delivers the receipts.
+    """
     ledger, positions = writer.ledger, np.array(matches.positions, np.int64)
     # An owner whose records all went by id is barred from now on, though there is nothing to log.
     secrets = ledger.index.secrets
@@ -123,23 +136,22 @@ def log_requests(writer: Writer, matches: Matches, received: str, ticket: str, r
     writer.save_lists()
     salts, rows = _read_records(writer, positions)
     if not matches.wishes:
-        return rows
+        return [], rows
     directory = outbox.prepare_directory(receipts, ledger.paths.root)
     requests, drafts = [], {}
-    for index, wish in enumerate(matches.wishes, writer.book.size):
+    for index, (wish, date) in enumerate(zip(matches.wishes, received, strict=True), writer.book.size):
         own, owner = np.array(sorted(wish.positions)), None
         if wish.owner is not None:
             salts_of_owner = ledger.index.take("owner_salts", own)
             owner = Owner(wish.owner, salts_of_owner[salts_of_owner.any(axis=1)][0].tobytes())
         tag = None if owner is None else owner_tag(owner.salt, owner.name)
-        requests.append(Request(writer.book.membership.commitments[own].tobytes(), received, tag))
+        requests.append(Request(writer.book.membership.commitments[own].tobytes(), date, tag))
         own_salts = tuple(map(bytes, salts[positions.searchsorted(own)]))
         bars = b"".join(sorted(wish.bars))
         drafts[index] = Draft(wire.encode(requests[-1]), tuple(wish.ids), owner, own_salts, bars)
     ledger.outbox = Outbox(str(directory), ticket, drafts)
     ledger.outbox.save(ledger.paths.outbox)
-    writer.commit(requests)
-    return rows
+    return requests, rows
 
 
 def _read_records(writer: Writer, positions: Indices) -> tuple[Bytes, Bytes]:

@@ -36,6 +36,15 @@ class Wish:
     bars: set[bytes] = field(default_factory=set)  # for the suppression list, beyond what the log implies
 
 
+@dataclass(frozen=True)
+class Found:
+    """What one owner's name led to."""
+
+    positions: set[int]
+    doubtful: set[int]  # records under a similar name, while nobody has said whether that is the same person
+    earlier: bool  # a request has named them before
+
+
 class Matches:
     def __init__(
         self, ledger: Ledger, ids: Iterable[str], owners: Iterable[str], similar: Similar | None = None
@@ -46,6 +55,7 @@ class Matches:
         self.repeated: dict[Kind, list[str]] = {"id": [], "owner": []}
         self.unknown: dict[Kind, list[str]] = {"id": [], "owner": []}
         self._doubtful: dict[str, set[int]] = {}  # by name, the records whose name is only similar
+        self._owners: dict[str, Found] = {}  # by the name as the run spells it
         self._find("id", ids)
         self._find("owner", owners)
         self._recognise_owners()
@@ -57,6 +67,10 @@ class Matches:
     @property
     def positions(self) -> list[int]:
         return sorted(position for wish in self.wishes for position in wish.positions)
+
+    def of_owner(self, name: str) -> Found:
+        """For one of the owners that were asked for."""
+        return self._owners[self._index.secrets.spelled([normalise_id(name)])[0]]
 
     def listed(self) -> list[Match]:
         matches = []
@@ -119,6 +133,8 @@ class Matches:
             others = similar[row] - exact[row]
             taken = exact[row] | others if self._similar == "same" else exact[row]
             self._doubtful[spelled[name]] = others
+            if kind == "owner":
+                self._owners[name] = Found(taken, set() if self._similar else others, bool(earlier[row]))
             for position in sorted(taken):
                 self._want(
                     position, kind, spelled[name], name if position in exact[row] else None, loose[[row]]

@@ -104,14 +104,10 @@ def _describe(ledger: Ledger, busy: bool) -> Status:
         "evidence": evidence.EVIDENCE,
         "private": "private",
     }
-    pending = (
-        _pending(index, request, ledger.notes.tickets.get(index, ""))
-        for index, request in book.pending.items()
-    )
     return Status(
         records=len(ledger.remaining()),
         requests=len(book.requests),
-        pending=sorted(pending, key=lambda request: request.due),
+        pending=pending_requests(ledger),
         owes_release=ledger.owes_release,
         owed_stages=len(owed),
         owed_steps=sum(owed),
@@ -120,11 +116,18 @@ def _describe(ledger: Ledger, busy: bool) -> Status:
         awaits_nonce=book.awaits_nonce,
         busy=busy,
         disk_bytes={part: _disk_use(ledger.paths.root / name) for part, name in parts.items()},
-        stale_exports=list(_stale_exports(ledger)),
+        stale_exports=list(stale_exports(ledger)),
         key=ledger.log.keys[-1].hex(),
         head=ledger.log.head.note,
         format=book.format,
     )
+
+
+def pending_requests(ledger: Ledger) -> list[PendingRequest]:
+    """The first is due soonest."""
+    tickets, pending = ledger.notes.tickets, ledger.book.pending
+    described = (_pending(index, request, tickets.get(index, "")) for index, request in pending.items())
+    return sorted(described, key=lambda request: request.due)
 
 
 def _pending(index: int, request: Request, ticket: str) -> PendingRequest:
@@ -135,7 +138,7 @@ def _pending(index: int, request: Request, ticket: str) -> PendingRequest:
     )
 
 
-def _stale_exports(ledger: Ledger) -> Iterator[StaleExport]:
+def stale_exports(ledger: Ledger) -> Iterator[StaleExport]:
     for export in ledger.notes.exports.values():
         removals = ledger.book.membership.removed_at[: export.positions]
         if requests := export.requests + len(
