@@ -10,7 +10,7 @@ from poul.protocol.log.signing import Head
 from verifier.core.audit import Audit
 from verifier.core.obligations import Duty
 from verifier.core.opened.choices import is_plain
-from verifier.core.opened.frames import Outline, frames, open_log, own_lines
+from verifier.core.opened.frames import Outline, frames, open_log, spare_bytes
 from verifier.core.options import Options
 from verifier.result import Finding
 
@@ -47,9 +47,7 @@ def _check_spare_bytes(audit: Audit, data: bytes) -> Iterator[Finding]:
         if kind == ENTRY:
             padded += not is_plain(payload, audit.options.limits)
         else:
-            audit.witness_bytes += len(payload) - len(
-                own_lines(Head.parse(str(payload, "utf-8"))).note.encode()
-            )
+            audit.witness_bytes += spare_bytes(Head.parse(str(payload, "utf-8")))
     if padded:
         message = (
             f"{padded:,} of the entries are not encoded as poul writes them, and so could carry anything"

@@ -14,7 +14,6 @@ from poul.protocol.log.entries import Date, Signature
 from poul.protocol.log.signing import Head, SigningKey, is_signed, public_key
 from poul.protocol.wire import Message, Name, Natural
 from poul.support.documents import decode_document
-from verifier.core.opened.frames import own_lines
 from verifier.result import Check, Confirmation, Names, Outcome, Result, Timeliness, Verdict
 
 Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -151,6 +150,12 @@ def open_certificate(text: str, what: str = "the certificate") -> Certified:
     signed = is_signed(key, _signed_bytes(key, certificate.statement), certificate.signature)
     if not signed or certificate.format != f"poul-certificate/{statement.version}":
         raise Invalid(f"{what} was changed after it was signed")
-    head = own_lines(Head.parse(statement.head)).note  # version 1 kept the lines that nothing checks
-    Head.parse(head)
-    return Certified(msgspec.structs.replace(statement, head=head), certificate.key)
+    return Certified(msgspec.structs.replace(statement, head=_own_line(statement.head)), certificate.key)
+
+
+def _own_line(note: str) -> str:
+    """Version 1 kept the lines that nothing checks, and did not ask that they be well formed."""
+    text, _, lines = note.partition("\n\n")
+    origin = text.partition("\n")[0]
+    own = "".join(f"{line}\n" for line in lines.split("\n") if line.split(" ")[1:2] == [origin])
+    return Head.parse(f"{text}\n\n{own}").note

@@ -10,12 +10,11 @@ from poul.protocol.hashing import tagged
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.entries import Entry, Rotation, Seal, decode_entry
 from poul.protocol.log.merkle import Tree, is_consistent, leaf_hash
-from poul.protocol.log.signing import Head, SigningKey
+from poul.protocol.log.signing import LONGEST_HEAD, Head, SigningKey
 
 MAGIC = b"\x89POUL\r\n\x1a"
 FRAME = struct.Struct("<cI")
 ENTRY, HEAD = b"E", b"H"
-LONGEST_HEAD = 16_384
 
 
 def origin_of(seal_bytes: bytes | memoryview) -> str:

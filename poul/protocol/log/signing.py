@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -15,10 +17,15 @@ SigningKey = Ed25519PrivateKey
 _FIELD = 2**255 - 19
 _ORDER_8 = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826  # y of such a point
 
-_SIGNATURE_LINE = "\N{EM DASH} [^\\s+]{1,200} [A-Za-z0-9+/=]{8,400}\n"
-NOTE = re.compile(
-    "(?P<text>(?P<origin>poul/[0-9a-f]{64})\n(?P<size>[1-9][0-9]{0,17})\n(?P<root>[A-Za-z0-9+/]{43}=)\n)"
-    f"\n(?P<signatures>(?:{_SIGNATURE_LINE}){{1,16}})"
+LONGEST_HEAD = 131_072  # bytes: room for sixteen post-quantum signatures of 5 kB
+MOST_SIGNATURES = 100
+KEY_ID_BYTES = 4
+ED25519 = b"\x01"  # the type of the log's own signature
+
+KEY_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]+"  # no space, plus or control character, and valid UTF-8
+_NOTE = re.compile(
+    "(?P<origin>poul/[0-9a-f]{64})\n(?P<size>[1-9][0-9]{0,17})\n(?P<root>[A-Za-z0-9+/]{43}=)\n"
+    f"\n(?:\N{EM DASH} {KEY_NAME} [A-Za-z0-9+/=]+\n){{1,{MOST_SIGNATURES}}}"
 )
 
 
@@ -40,12 +47,30 @@ def is_signed(key: bytes, message: bytes, signature: bytes) -> bool:
     return not is_weak(key)
 
 
-def _base64(data: bytes) -> str:
+def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _key_id(origin: str, key: bytes) -> bytes:
-    return hashlib.sha256(origin.encode() + b"\n\x01" + key).digest()[:4]
+def from_base64(text: str) -> bytes:
+    """Empty unless the text is the one spelling of its bytes."""
+    try:
+        data = base64.b64decode(text)
+    except ValueError:
+        return b""
+    return data if to_base64(data) == text else b""
+
+
+def key_id(name: str, kind: bytes, key: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + b"\n" + kind + key).digest()[:KEY_ID_BYTES]
+
+
+class SignatureLine(NamedTuple):
+    name: str
+    key_id: bytes
+    signature: bytes
+
+    def __str__(self) -> str:
+        return f"\N{EM DASH} {self.name} {to_base64(self.key_id + self.signature)}\n"
 
 
 @dataclass(frozen=True)
@@ -59,27 +84,43 @@ class Head:
 
     @classmethod
     def sign(cls, origin: str, size: int, root: bytes, key: SigningKey) -> "Head":
-        text = f"{origin}\n{size}\n{_base64(root)}\n"
-        signature = _key_id(origin, public_key(key)) + key.sign(text.encode())
-        return cls(origin, size, root, f"{text}\n\N{EM DASH} {origin} {_base64(signature)}\n")
+        text = f"{origin}\n{size}\n{to_base64(root)}\n"
+        line = SignatureLine(origin, key_id(origin, ED25519, public_key(key)), key.sign(text.encode()))
+        return cls(origin, size, root, f"{text}\n{line}")
 
     @classmethod
     def parse(cls, note: str) -> "Head":
         """Reads the note; `is_signed_by` checks it."""
-        match = NOTE.fullmatch(note)
-        if not match or _base64(base64.b64decode(match["root"])) != match["root"]:
-            raise Invalid("a head is not a well-formed signed note")
-        return cls(match["origin"], int(match["size"]), base64.b64decode(match["root"]), note)
+        match = _NOTE.fullmatch(note) if len(note) <= LONGEST_HEAD else None
+        if match and len(note.encode()) <= LONGEST_HEAD:
+            head = cls(match["origin"], int(match["size"]), from_base64(match["root"]), note)
+            if head.root and all(line.signature for line in head.lines):
+                return head
+        raise Invalid("a head is not a well-formed signed note")
+
+    @property
+    def text(self) -> str:
+        """The three lines that are signed."""
+        return self.note[: self.note.index("\n\n") + 1]
+
+    @property
+    def lines(self) -> list[SignatureLine]:
+        fields = (line.split(" ") for line in self.note[len(self.text) + 1 : -1].split("\n"))
+        decoded = ((name, from_base64(encoded)) for _, name, encoded in fields)
+        return [SignatureLine(name, data[:KEY_ID_BYTES], data[KEY_ID_BYTES:]) for name, data in decoded]
+
+    def lines_of(self, name: str, kind: bytes, key: bytes) -> list[SignatureLine]:
+        """A line of any other key is ignored, even if it shares the name or the id."""
+        known = (name, key_id(name, kind, key))
+        return [line for line in dict.fromkeys(self.lines) if line[:2] == known]
+
+    def with_lines(self, lines: Iterable[SignatureLine]) -> "Head":
+        return replace(self, note=f"{self.text}\n{''.join(map(str, lines))}")
 
     def is_signed_by(self, key: bytes) -> bool:
-        """Signatures under other names, such as witnesses', are allowed and not checked."""
-        text, _, lines = self.note.partition("\n\n")
-        own = [line.split(" ")[2] for line in lines.splitlines() if line.split(" ")[1] == self.origin]
-        if len(own) != 1 or not re.fullmatch("[A-Za-z0-9+/]{91}=", own[0]):
-            return False
-        signature = base64.b64decode(own[0])
-        return (
-            _base64(signature) == own[0]
-            and signature[:4] == _key_id(self.origin, key)
-            and is_signed(key, f"{text}\n".encode(), signature[4:])
-        )
+        own = self.lines_of(self.origin, ED25519, key)
+        return bool(own) and all(is_signed(key, self.text.encode(), line.signature) for line in own)
+
+    def signed_only_by(self, key: bytes) -> "Head":
+        """Without the lines that nothing has checked, which are free text."""
+        return self.with_lines(self.lines_of(self.origin, ED25519, key)[:1])

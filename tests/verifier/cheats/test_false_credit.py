@@ -113,16 +113,17 @@ def test_a_bias_whose_gradient_is_only_rounding_raises_no_alarm():
 
 
 def test_witness_text(served, tmp_path):
-    data, words = (served / evidence.LOG).read_bytes(), "\x1b[2JApproved_by_the_regulator"
+    data, words = (served / evidence.LOG).read_bytes(), "\x9b2JApproved_by_the_regulator"
     own = read_log(data).head.note
-    longer = frame(HEAD, f"{own}\N{EM DASH} {words} AAAAAAAA\n".encode())
+    lines = f"\N{EM DASH} {words} {'A' * 20_000}\n\N{EM DASH} {own.split()[0]} Seen/by/the/regulator///\n"
+    longer = frame(HEAD, (own + lines).encode())
     (served / evidence.LOG).write_bytes(data.removesuffix(frame(HEAD, own.encode())) + longer)
     shown = [certify(served, "--html", "report.html", "--certificate-html", "said.html", "--json")]
     shown += [cli(*command).stdout for command in (["head", served], ["certificate", "said.json"])]
     shown += [cli("show", served, "--json"), cli("challenge", served, "--sample", 1, "--out", "c", "--json")]
     shown += [(tmp_path / name).read_text("utf-8") for name in ("report.html", "said.html", "said.json")]
     assert shown[0]["head"] == own and "regulator" not in json.dumps(shown)
-    assert "signatures in the log" in json.dumps(shown[0]["notes"])
+    assert f"{len(lines.encode()):,} bytes of other people's signatures" in json.dumps(shown[0]["notes"])
 
 
 @pytest.mark.parametrize("dodge", ["rotation", "requires", "both", "torn"])

@@ -9,23 +9,23 @@ from poul.protocol import wire
 from poul.protocol.errors import Invalid, PoulError
 from poul.protocol.limits import Limits
 from poul.protocol.log.entries import Rotation
-from poul.protocol.log.frames import ENTRY, FRAME, HEAD, LONGEST_HEAD, MAGIC, Log, origin_of, read_log
+from poul.protocol.log.frames import ENTRY, FRAME, HEAD, MAGIC, Log, origin_of, read_log
 from poul.protocol.log.merkle import Tree, is_consistent, leaf_hash
-from poul.protocol.log.signing import Head
+from poul.protocol.log.signing import KEY_ID_BYTES, LONGEST_HEAD, Head, SignatureLine
 
 LONGEST_ROTATION = 1024
+SIGNATURE_BYTES = 64
 
 
 def open_log(data: bytes, limits: Limits) -> Log:
     log = read_log(data, limits)
-    return replace(log, head=own_lines(log.head))
+    return replace(log, head=log.head.signed_only_by(log.keys[-1]))
 
 
-def own_lines(head: Head) -> Head:
-    """Nothing checks a signature line under another name, so it is the trainer's free text."""
-    text, _, lines = head.note.partition("\n\n")
-    own = "".join(f"{line}\n" for line in lines.split("\n") if line.split(" ")[1:2] == [head.origin])
-    return replace(head, note=f"{text}\n\n{own}")
+def spare_bytes(head: Head) -> int:
+    """Nothing checks a signature line but the log's own, so any other is the trainer's free text."""
+    own = SignatureLine(head.origin, bytes(KEY_ID_BYTES), bytes(SIGNATURE_BYTES))
+    return len(head.note.encode()) - len(head.with_lines([own]).note.encode())
 
 
 def frames(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
