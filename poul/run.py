@@ -110,6 +110,7 @@ class Run:
             settings.get("capacity"),
             "vote_weights" in settings,
             check_similar(similar_names),
+            proposal.outside_base(base),
         )
         fresh = [] if isinstance(model, str) or base is not None else [proposal.FRESH_WEIGHTS]
         doubts = proposal.release_doubts(program, plan, settings)
@@ -118,9 +119,18 @@ class Run:
             return run
 
     @classmethod
-    def open(cls, path: Location, *, key: Location | None = None, passphrase: Passphrase = None) -> "Run":
-        """`key` is needed only if the file that the run was sealed with has moved."""
+    def open(
+        cls,
+        path: Location,
+        *,
+        key: Location | None = None,
+        passphrase: Passphrase = None,
+        base: Location | None = None,
+    ) -> "Run":
+        """`key` and `base` are needed only if they have moved. The base's new place is remembered."""
         require_run(Paths(Path(path)))
+        if base is not None:
+            repair.relocate_base(Path(path), base)
         return cls(Access(Path(path), _optional_path(key), passphrase))
 
     @property

@@ -15,6 +15,7 @@ from poul.protocol.log.entries import as_rows
 from poul.protocol.log.signing import Head
 from poul.support.documents import read_challenge, read_receipt
 from poul.support.keys import load_public_key
+from poul.support.pretrained import base_directory, hub_name, remembered
 from poul.support.tasks import Progress
 from poul.support.workers import Pool
 from verifier.core import verification
@@ -78,7 +79,7 @@ def verify(
         steps=tuple(parse_steps(str(text)) for text in _several(steps)),
         tolerance=tolerance,
         absent=absent,
-        base=_several(base),
+        base=tuple(map(_base, _several(base))),
         accept=dict(accept or {}),
         device=device,
         reference=reference,
@@ -89,12 +90,11 @@ def verify(
         options = replace(options, model=None, converted=options.model)
     if options.model:
         _require_model(options.model)
-    for accepted in options.base:
-        if not is_digest(accepted) and not Path(accepted).is_file():
-            raise InputError(f"the base {accepted} is neither a safetensors file nor a digest of 64 digits")
     if workers < 1:
         raise InputError("the number of workers must be at least 1")
     with open_bundle(Path(log), limits) as bundle, Pool(workers, scheduler, bundle.path) as pool:
+        if any(map(is_digest, options.base)) and (last := remembered(bundle.path)) and last.is_dir():
+            options = replace(options, remembered=last)
         audit = Audit(bundle, options, Scheduling(pool, progress))
         verification.run(audit)
         return conclude(audit, judge(audit), brief)
@@ -123,6 +123,17 @@ def genuine_receipt(path: Path, limits: Limits) -> Brought:
 
 def _several(names: str | Path | Iterable[str | Path]) -> tuple[str | Path, ...]:
     return (names,) if isinstance(names, str | Path) else tuple(names)
+
+
+def _base(base: str | Path) -> str | Path:
+    if is_digest(base):
+        return base
+    if not hub_name(base) and not Path(base).exists():
+        raise InputError(
+            f"the base {base} is neither a safetensors file nor a digest of 64 digits, "
+            "nor a model's directory or its full name on the Hugging Face Hub"
+        )
+    return Path(base).absolute() if Path(base).is_file() else base_directory(base)
 
 
 def _public_key(key: bytes | str | Path | None) -> bytes | None:

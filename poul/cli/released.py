@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 
 def model_and_records(
-    model_path: Path, data: Path | str, options: "Options", *, labelled: bool
+    model_path: Path, data: Path | str, options: "Options", *, labelled: bool, base: str | None = None
 ) -> tuple["Model", "Records"]:
     from poul.data import Schema, read_as
-    from poul.engine.model import read_model
+    from poul.support.pretrained import open_model
 
-    model = read_model(model_path)
+    model = open_model(model_path, base)
     schema = Schema.from_bytes(model.schema)
     if not schema.stores_like(model.recipe.layout):
         raise InputError(f"{model_path} is damaged: its schema does not fit its program")
@@ -35,10 +35,16 @@ def model_and_records(
 
 @contextmanager
 def applied(
-    model_path: Path, data: Path | str, options: "Options", *, labelled: bool, bar: bool = True
+    model_path: Path,
+    data: Path | str,
+    options: "Options",
+    *,
+    labelled: bool,
+    bar: bool = True,
+    base: str | None = None,
 ) -> Iterator[tuple["Records", "Predict"]]:
     """The file is checked before torch is imported, so that a mistake is answered at once."""
-    model, records = model_and_records(model_path, data, options, labelled=labelled)
+    model, records = model_and_records(model_path, data, options, labelled=labelled, base=base)
     with model.recipe.context():
         predictor = model.predictor()
         if not bar:

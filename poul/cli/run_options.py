@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 key_option = click.option("--key", type=existing_file, help="The signing key's file, if it has moved.")
+base_option = click.option("--base", metavar="DIR|NAME", help="The pretrained base, if it has moved.")
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

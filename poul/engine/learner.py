@@ -20,6 +20,7 @@ from poul.protocol.layout import Layout
 from poul.protocol.limits import Limits
 from poul.protocol.log.machine import Machine
 from poul.protocol.plan import Plan
+from poul.protocol.pretrained import Pretrained
 from poul.protocol.schedule import Schedule
 
 Base = Mapping[bytes, NDArray[Any]]  # pretrained tensors, by digest
@@ -94,10 +95,16 @@ class Recipe(ABC):
     plan: Plan
     layout: Layout
     base_digests: frozenset[bytes] = frozenset()  # of the pretrained tensors that it builds on
+    pretrained: Pretrained = Pretrained()
     fits_each_stage = False  # step 0 of every stage reads all its members, not only that of a shard's first
     has_fast_path = False  # if so, a mismatch is confirmed on `reference()` before anyone is accused
     kept_values: tuple[str, ...] = ()  # the tensors whose own values the program spells out
     constant_count: int = 0  # numbers that the trainer wrote into the program
+
+    @property
+    def stored_digests(self) -> frozenset[bytes]:
+        """Of the pretrained tensors that the evidence and the model file hold."""
+        return frozenset() if self.pretrained.outside else self.base_digests
 
     @classmethod
     @abstractmethod

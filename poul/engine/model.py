@@ -1,6 +1,7 @@
 """A released model: its file, and the recipe that its manifest names."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from poul.engine.learner import Predictor, Recipe
@@ -14,6 +15,8 @@ from poul.protocol.limits import DEFAULT_LIMITS, Limits
 @dataclass(frozen=True)
 class Model(ModelFile):
     recipe: Recipe
+    # A base outside the run gives these, and `base`: see `poul.support.pretrained.open_model`.
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
     def predictor(self, device: str = "cpu") -> Predictor:
         return self.recipe.predictor(self.shards, self.sizes, self.base, device)
@@ -22,7 +25,7 @@ class Model(ModelFile):
 def decode_model(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Model:
     file = decode_model_file(data, limits)
     recipe = load_recipe(file.manifest.program, file.plan, limits)
-    if file.shards.keys() != file.sizes.keys() or file.base.keys() != recipe.base_digests:
+    if file.shards.keys() != file.sizes.keys() or file.base.keys() != recipe.stored_digests:
         raise Invalid("the model's tensors are not those of its manifest")
     return Model(file.manifest, file.manifest_bytes, file.shards, file.base, recipe)
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from poul.data import Chunk, Records
 from poul.data.metrics import evaluate
-from poul.engine.model import read_model
 from poul.planning.estimates import training_rounds
 from poul.planning.planner import Measured, Planner, Setting, Table, cheapest
 from poul.protocol.errors import InputError
 from poul.run import Run
+from poul.support.pretrained import open_model
 from poul.support.tasks import Progress
 from poul.trainer.train.coordinator import Compute
 
@@ -80,7 +80,7 @@ def measure(planner: Planner, table: Table, test: Records, compute: Compute, pro
 
 
 def score_of(run: Path, test: Records) -> dict[str, float | None]:
-    model = read_model(run)
+    model = open_model(run)
     with model.recipe.context():
         ensemble = model.predictor()
         return evaluate(test, ensemble.predict)

@@ -72,7 +72,7 @@ def _trial(ledger: Ledger, stage: Schedule, device: str) -> tuple[float, int]:
     rows = evidence_files.read_records(root, stage.shard, commitments, recipe.layout.record_bytes).rows
     schedule = replace(stage, slice=0, members=members, secret=evidence_files.read_secret(root))
     with recipe.context(device):
-        learner = recipe.learner(evidence_files.read_base(root), device)
+        learner = recipe.learner(evidence_files.read_base(root, recipe), device)
         learner.initialise(ledger.book.seed, stage.shard)
         steps, times = Steps(learner, schedule, rows, fits=True), list[float]()
         for step in range(min(schedule.steps, TRIAL_STEPS)):

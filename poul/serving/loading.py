@@ -1,15 +1,15 @@
 """`poul.load`. Only a network brings torch with it."""
 
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from poul.engine.model import Model, read_model
+from poul.engine.model import Model
 from poul.protocol.hashing import Bytes
 from poul.protocol.plan import NETWORK
 from poul.serving.rows import RowPredictor
+from poul.support.pretrained import Location, open_model
 
 if TYPE_CHECKING:
     from poul.serving.released import ReleasedModel
@@ -37,9 +37,14 @@ class ReleasedPredictor:
             return self._predictor.predict(rows)
 
 
-def load(path: str | PathLike[str], *, device: str = "cpu") -> "ReleasedModel | ReleasedPredictor":
-    """Read a run's model.safetensors, or that of a run's directory. No code is loaded."""
-    model = read_model(Path(path))
+def load(
+    path: Location, *, device: str = "cpu", base: Location | None = None
+) -> "ReleasedModel | ReleasedPredictor":
+    """Read a run's model.safetensors, or that of a run's directory. No code is loaded.
+
+    `base` is needed for a base outside the run that has moved, or when the file has left its run.
+    """
+    model = open_model(Path(path), base)
     if model.recipe.plan.learner != NETWORK:
         return ReleasedPredictor(model, device)
     from poul.serving.released import ReleasedModel

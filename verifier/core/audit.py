@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from poul.convert import Converted
@@ -11,6 +12,7 @@ from poul.protocol.hashing import Bytes
 from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from verifier.core.obligations import Duty, Obligation
+from verifier.core.opened.base import is_digest
 from verifier.core.opened.checkpoints import ShardEvidence
 from verifier.core.opened.frames import Outline
 from verifier.core.opened.model import Released
@@ -98,4 +100,6 @@ class Audit:
     def setting(self) -> Setting:
         assert self.book and self.recipe, "check 2 establishes both"
         recipe = self.recipe.reference() if self.options.reference else self.recipe
-        return Setting(self.bundle, self.book.seed, recipe, self.options.device, self.options.threads)
+        options = self.options
+        places = [Path(base) for base in (*options.base, options.remembered) if base and not is_digest(base)]
+        return Setting(self.bundle, self.book.seed, recipe, options.device, options.threads, tuple(places))

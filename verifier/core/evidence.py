@@ -84,7 +84,7 @@ def _check_files(audit: Audit, book: Rulebook, sought: Sought | None) -> Iterato
         names -= found.known_names
         audit.open -= found.discharged
         yield from found.findings
-    yield from _check_leftovers(audit, book, names - ({BASE} if setting.recipe.base_digests else set()))
+    yield from _check_leftovers(audit, book, names - ({BASE} if setting.recipe.stored_digests else set()))
 
 
 def _check_packing(audit: Audit) -> Iterator[Finding]:

@@ -54,6 +54,7 @@ class Options:
     tolerance: float | None = None
     absent: Absent | None = None
     base: tuple[str | Path, ...] = ()
+    remembered: Path | None = None  # where the trainer says that a base lies, if it is accepted unseen
     accept: Mapping[str, int] = field(default_factory=dict)
     device: str = "cpu"
     reference: bool = False  # never load a learner's fast path

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     help="A receipt whose request must have been honoured; repeatable.",
 )
 @click.option("--nonce", help="The nonce that you gave after the seal.")
-@click.option("--model", type=existing_file, help="The model in use, or a file of `poul convert`, to check.")
+@click.option("--model", type=existing_path, help="The model in use, or what `poul convert` wrote, to check.")
 @click.option("--log-only", is_flag=True, help="Check signatures, history and batches, with no evidence.")
 @click.option(
     "--sample", metavar="N|P%", help="Replay this many segments at random, and the largest updates."
@@ -48,9 +48,9 @@ if TYPE_CHECKING:
 @click.option("--tolerance", type=float, help="For native runs: the error allowed, as a share of the update.")
 @click.option(
     "--base",
-    metavar="FILE|DIGEST",
+    metavar="DIR|FILE|DIGEST",
     multiple=True,
-    help="Accept a pretrained base: its safetensors file, or its digest; repeatable.",
+    help="Accept a pretrained base: its directory, hub name, safetensors file or digest; repeatable.",
 )
 @click.option(
     "--accept",

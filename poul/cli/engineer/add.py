@@ -7,7 +7,14 @@ from poul.cli.data_options import data_source, file_options
 from poul.cli.output import directory, json_option
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
-from poul.cli.run_options import compute_options, forgotten_options, forgotten_policy, key_option, report
+from poul.cli.run_options import (
+    base_option,
+    compute_options,
+    forgotten_options,
+    forgotten_policy,
+    key_option,
+    report,
+)
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -20,6 +27,7 @@ if TYPE_CHECKING:
 @forgotten_options
 @compute_options
 @key_option
+@base_option
 @json_option
 def command(
     path: Path,
@@ -28,6 +36,7 @@ def command(
     readmit: bool,
     skip_forgotten: bool,
     key: Path | None,
+    base: str | None,
     as_json: bool,
     **compute: Any,
 ) -> None:
@@ -36,7 +45,7 @@ def command(
     from poul.run import Run
 
     run, forgotten = (
-        Run.open(path, key=key, passphrase=ask_passphrase),
+        Run.open(path, key=key, passphrase=ask_passphrase, base=base),
         forgotten_policy(readmit, skip_forgotten),
     )
     records = read_as(data, run.schema, options, ids="required")

@@ -9,6 +9,7 @@ import click
 from poul.cli.data_options import data_source, file_options
 from poul.cli.output import emit, existing_path, json_option, warn
 from poul.cli.released import applied
+from poul.cli.run_options import base_option
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -18,15 +19,16 @@ if TYPE_CHECKING:
 @click.argument("model", type=existing_path)
 @click.argument("data", type=data_source)
 @file_options
+@base_option
 @json_option
-def command(model: Path, data: Path | str, options: "Options", as_json: bool) -> None:
+def command(model: Path, data: Path | str, options: "Options", base: str | None, as_json: bool) -> None:
     """Score a model on labelled data: accuracy, AUC and recall by class, or RMSE.
 
     MODEL is a run or its model.safetensors. Columns of DATA match by name, in any order.
     """
     from poul.data.metrics import doubts, evaluate
 
-    with applied(model, data, options, labelled=True) as (records, predict):
+    with applied(model, data, options, labelled=True, base=base) as (records, predict):
         figures = evaluate(records, predict)
     warnings = doubts(figures)
     summary = regression_summary if figures["task"] == "regression" else class_summary

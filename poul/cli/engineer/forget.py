@@ -7,7 +7,7 @@ import click
 from poul.cli.output import directory, existing_file, json_option
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
-from poul.cli.run_options import compute_options, key_option, report, similar_option
+from poul.cli.run_options import base_option, compute_options, key_option, report, similar_option
 from poul.support.wording import SHOWN, counted, listing
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Show the matched records and the cost; log nothing.")
 @compute_options
 @key_option
+@base_option
 @json_option
 def command(
     path: Path,
@@ -43,6 +44,7 @@ def command(
     owner_list: Path | None,
     encoding: str | None,
     key: Path | None,
+    base: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -50,7 +52,7 @@ def command(
     from poul.data import read_ids
     from poul.run import Run
 
-    run = Run.open(path, key=key, passphrase=ask_passphrase)
+    run = Run.open(path, key=key, passphrase=ask_passphrase, base=base)
     if id_list:
         ids += tuple(read_ids(id_list, column=run.schema.id, encoding=encoding))
     if owner_list:

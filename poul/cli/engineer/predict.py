@@ -12,6 +12,7 @@ import click
 from poul.cli.data_options import data_source, file_options
 from poul.cli.output import emit, existing_path, json_option, new_file, printable
 from poul.cli.released import applied
+from poul.cli.run_options import base_option
 
 if TYPE_CHECKING:
     from poul.data import Options
@@ -25,8 +26,11 @@ PIPE_CLOSED = 141
 @click.argument("data", type=data_source)
 @click.option("--out", type=new_file, metavar="CSV", help="Write here instead of to stdout.")
 @file_options
+@base_option
 @json_option
-def command(model: Path, data: Path | str, out: Path | None, options: "Options", as_json: bool) -> None:
+def command(
+    model: Path, data: Path | str, out: Path | None, options: "Options", base: str | None, as_json: bool
+) -> None:
     """Give each record's id, prediction and probabilities.
 
     MODEL is a run or its model.safetensors. Columns of DATA match by name, in any order.
@@ -35,7 +39,7 @@ def command(model: Path, data: Path | str, out: Path | None, options: "Options",
 
     if out:
         predictions.check_destination(out, [data if isinstance(data, Path) else None, options.labels])
-    with applied(model, data, options, labelled=False, bar=bool(out)) as (records, predict):
+    with applied(model, data, options, labelled=False, bar=bool(out), base=base) as (records, predict):
         answers = predictions.answers(records, predict)
         if out:
             predictions.save_csv(out, answers)

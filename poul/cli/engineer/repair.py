@@ -6,7 +6,7 @@ import click
 from poul.cli.output import directory, json_option
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
-from poul.cli.run_options import compute_options, key_option, report
+from poul.cli.run_options import base_option, compute_options, key_option, report
 
 
 @click.command("repair")
@@ -18,8 +18,9 @@ from poul.cli.run_options import compute_options, key_option, report
 )
 @compute_options
 @key_option
+@base_option
 @json_option
-def command(path: Path, key: Path | None, as_json: bool, **options: Any) -> None:
+def command(path: Path, key: Path | None, base: str | None, as_json: bool, **options: Any) -> None:
     """Read every file of a run, and recompute whatever is missing or damaged.
 
     It also serves pending requests. For a file that cannot be recomputed, it says what to do.
@@ -27,5 +28,7 @@ def command(path: Path, key: Path | None, as_json: bool, **options: Any) -> None
     from poul.run import Run
 
     with progress_bar("Retraining") as progress:
-        outcome = Run.open(path, key=key, passphrase=ask_passphrase).repair(progress=progress, **options)
+        outcome = Run.open(path, key=key, passphrase=ask_passphrase, base=base).repair(
+            progress=progress, **options
+        )
     report(as_json, outcome, after=[f"{path} is whole."], standing=bool(outcome.steps))

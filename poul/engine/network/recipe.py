@@ -35,6 +35,7 @@ from poul.protocol.layout import Type
 from poul.protocol.limits import Limits
 from poul.protocol.log.machine import Machine
 from poul.protocol.plan import PORTABLE, Plan
+from poul.protocol.pretrained import Pretrained
 
 if TYPE_CHECKING:
     from poul.engine.network.ensemble import Ensemble
@@ -51,7 +52,7 @@ class NetworkRecipe(Recipe):
     def __init__(self, program: Program, plan: Plan, *, fast: bool = True) -> None:
         self.program, self.plan, self.layout = program, plan, program.layout
         self.has_fast_path = fast and self._suits_fast_path()
-        self.base_digests = program.base_digests
+        self.base_digests, self.pretrained = program.base_digests, program.pretrained or Pretrained()
         self.constant_count = program.constant_count + len(plan.curve)  # its factors count as settings
         self.kept_values = kept_values(program.tensors)
         self.fits_each_stage = not plan.privacy and any(

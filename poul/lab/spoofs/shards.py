@@ -46,7 +46,7 @@ class Shard:
         """A network's is the reference learner, whose gradients and tensors the attacks reach into."""
         recipe = self.ledger.recipe
         recipe = recipe.reference() if isinstance(recipe, NetworkRecipe) else recipe
-        return recipe.learner(evidence_files.read_base(self.ledger.paths.root))
+        return recipe.learner(evidence_files.read_base(self.ledger.paths.root, recipe))
 
     def steps(self, learner: OwnLearner, slice_index: int) -> Steps[OwnLearner]:
         return Steps(learner, self.schedules[slice_index], self.rows, slice_index == min(self.schedules))

@@ -114,7 +114,7 @@ class Inspection:
     def model_is_current(self) -> bool:
         def test() -> bool:
             model = self.model_file()
-            bases = self._ledger.recipe.base_digests
+            bases = self._ledger.recipe.stored_digests
             return model is not None and model.commitment() == committed and model.base.keys() == bases
 
         committed = self._book.release.model if self._book.release else b""
@@ -124,9 +124,9 @@ class Inspection:
         def test() -> bool:
             base = evidence_files.find_tensors(self._root / evidence.BASE) or {}
             digests = {name: tensor_digest(array) for name, array in base.items()}
-            return digests == {digest.hex(): digest for digest in self._ledger.recipe.base_digests}
+            return digests == {digest.hex(): digest for digest in self._ledger.recipe.stored_digests}
 
-        return not self._ledger.recipe.base_digests or self._passes(evidence.BASE, b"", test)
+        return not self._ledger.recipe.stored_digests or self._passes(evidence.BASE, b"", test)
 
     def records_files(self, shard: int) -> dict[str, Positions]:
         """What each of the shard's files should hold: all that is listed there, and not yet to be erased."""

@@ -75,7 +75,7 @@ def _settle_model(ledger: Ledger, inspection: Inspection) -> Iterator[str]:
     if inspection.model_is_current() and inspection.base_is_whole():
         return disk.remove_all([disk.temporary_name(paths.model)])
     old = inspection.model_file()
-    if not inspection.base_is_whole() and old and old.base.keys() == ledger.recipe.base_digests:
+    if not inspection.base_is_whole() and old and old.base.keys() == ledger.recipe.stored_digests:
         evidence_files.write_base(paths.root, old.base)
         yield f"{paths.root / evidence.BASE} was missing or damaged, and has been restored from the model"
     if inspection.model_is_current():
@@ -90,7 +90,7 @@ def _settle_model(ledger: Ledger, inspection: Inspection) -> Iterator[str]:
     manifest = manifest_bytes(ledger, ledger.book.sizes, {shard: end[0] for shard, end in whole.items()})
     weights = {shard: end[1] for shard, end in whole.items()}
     disk.replace(
-        paths.model, dump_tensors(model_tensors(manifest, weights, evidence_files.read_base(paths.root)))
+        paths.model, dump_tensors(model_tensors(manifest, weights, evidence_files.stored_base(paths.root)))
     )
     if inspection.model_is_current():
         yield f"{paths.model} was missing, damaged or out of date, and has been written again"

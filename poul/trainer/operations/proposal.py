@@ -24,7 +24,7 @@ from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout, Task
 from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import TREES, Plan
-from poul.support.pretrained import published_digests
+from poul.support.pretrained import base_directory, hub_name, published_digests
 from poul.trainer.settings import TREES_MODEL, make_plan, make_tree_plan, usable
 
 
@@ -42,7 +42,8 @@ class Frame(Protocol):
 
 Data = Records | MapStyle | Frame
 ClassWeights = Mapping[str, float] | Sequence[float]
-# Published safetensors files; True for the module's present weights, and False for none of them.
+# A published model's directory or name, which stays outside the run; safetensors files, which it copies;
+# True for the module's present weights, and False for none of them.
 Base = str | PathLike[str] | Sequence[str | PathLike[str]] | bool | None
 
 FRESH_WEIGHTS = (
@@ -181,9 +182,11 @@ def capture_program(
     from poul.capture import capture
     from poul.capture.models import build_model
     from poul.capture.optimizers import frozen_unless_optimized
+    from poul.capture.pretrained import with_pretrained
 
     module = build_model(model, records.layout) if isinstance(model, str) else model
-    pretrained = _pretrained(base, module)
+    outside = outside_base(base)
+    pretrained = _pretrained(outside or base, module)
     options["loss"] = None if weights is None and _is_tasks_own(loss, records.layout) else loss
     with ExitStack() as stack:
         if not isinstance(optimizer, str):
@@ -193,7 +196,14 @@ def capture_program(
         )
     if base and not any(array.min() < array.max() for array in pinned.values()):
         raise InputError("the model has no weights of the base; load them into it before Run.create")
-    return wire.encode(program), pinned
+    program = with_pretrained(program, module, records.schema.classes, outside, hub_name(base))
+    return wire.encode(program), {} if outside else pinned
+
+
+def outside_base(base: Base) -> Path | None:
+    if isinstance(base, str | PathLike) and (hub_name(base) or Path(base).is_dir()):
+        return base_directory(base)
+    return None
 
 
 def _tree_program(records: Records, plan: Plan, settings: Mapping[str, Any], weights: list[float]) -> bytes:
@@ -220,12 +230,14 @@ def _pretrained(base: Base, module: Any) -> bool | set[bytes]:
     if base is None and (name := getattr(getattr(module, "config", None), "name_or_path", "")):
         raise InputError(
             f"the model was loaded from {name}, but a run starts from weights drawn from its seed. Pass that "
-            "model's safetensors file as base= to start from it, or base=False to train from scratch"
+            "model's name or directory as base= to start from it, or base=False to train from scratch"
         )
     if base is None or isinstance(base, bool):
         return bool(base)
     paths = [base] if isinstance(base, str | PathLike) else base
-    return {digest for path in paths for digest in published_digests(Path(path))}
+    if not (digests := {digest for path in paths for digest in published_digests(Path(path))}):
+        raise InputError(f"the base {base} holds no safetensors weights; save it with save_pretrained")
+    return digests
 
 
 def _in_class_order(weights: ClassWeights, records: Records) -> list[float]:

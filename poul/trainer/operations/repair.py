@@ -1,16 +1,22 @@
 """Mending a run: all that can be recomputed, and on request giving up what cannot."""
 
+from pathlib import Path
+
 import numpy as np
 
 from poul.protocol.errors import InputError
 from poul.protocol.log.entries import Request
 from poul.protocol.membership import NEVER
 from poul.protocol.samplers import Positions
+from poul.support.pretrained import Location, Published
 from poul.support.wording import counted
 from poul.trainer.journal.inspection import Inspection
+from poul.trainer.journal.ledger import Ledger
 from poul.trainer.journal.outbox import Outbox
 from poul.trainer.journal.writer import Access, Writer, today, writing
 from poul.trainer.outcome import Outcome, attempting, outcome
+from poul.trainer.store import evidence_files
+from poul.trainer.store.paths import Paths
 from poul.trainer.store.screening import LIST_IS_LOST
 from poul.trainer.store.suppression import INCOMPLETE
 from poul.trainer.train.coordinator import Compute, require_compute, serve
@@ -26,7 +32,17 @@ def repair(access: Access, accept_losses: bool, compute: Compute) -> Outcome:
         results = serve(writer, **compute)
         if writer.ledger.suppression.incomplete:
             raise InputError(LIST_IS_LOST)
+        Published(writer.ledger.recipe, access.root).check()
         return outcome(writer, results, warnings)
+
+
+def relocate_base(root: Path, base: Location) -> None:
+    recipe = Ledger(Paths(root)).recipe
+    if not recipe.pretrained.outside:
+        raise InputError(f"{root} keeps no base outside itself; leave --base out")
+    published = Published(recipe, root, base)
+    published.check()
+    evidence_files.remember_base(root, published.directory)
 
 
 def _accept_losses(writer: Writer) -> list[str]:

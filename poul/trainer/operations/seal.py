@@ -24,6 +24,7 @@ from poul.protocol.log.merkle import Tree
 from poul.protocol.log.signing import SigningKey, public_key
 from poul.protocol.plan import NETWORK, Plan
 from poul.support.keys import load_private_key
+from poul.support.pretrained import POINTER
 from poul.trainer.entropy import Entropy
 from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.writer import Access, locked
@@ -52,6 +53,7 @@ class Proposal:
     capacity: float | None = None  # with the records' risks, it settles the plan's shards
     votes_chosen: bool = False  # if not, shards that are placed by risk vote by size
     similar_names: Similar | None = None
+    outside: Path | None = None  # the directory of a base that stays outside the run
 
 
 def require_free(root: Path) -> None:
@@ -65,6 +67,7 @@ def require_free(root: Path) -> None:
     ours = {paths.private.name} if paths.private.is_dir() and not any(paths.private.iterdir()) else set()
     if paths.lock.exists():
         ours = {paths.private.name, evidence.EVIDENCE, disk.temporary_name(paths.log).name}
+        ours |= {POINTER, POINTER + disk.TEMPORARY}
     if names - ours:
         raise InputError(f"{root} is not empty; choose a new directory for the run")
 
@@ -150,6 +153,8 @@ def _seal_entry(
         disk.replace(paths.root / evidence.SECRET, secret)
     if proposal.base:
         evidence_files.write_base(paths.root, proposal.base)
+    if proposal.outside:
+        evidence_files.remember_base(paths.root, proposal.outside)
     is_newer = head is not None or plan.learner != NETWORK or proposal.records.schema.format > 1
     is_newer = is_newer or needs_format_2(proposal.program, plan)
     return Seal(

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
 from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.log.entries import Request
 from poul.protocol.membership import NEVER
+from poul.support.pretrained import POINTER, Published
 from poul.trainer.journal.inspection import Damage, Inspection
 from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.writer import Access, Busy, locked, today, writing
@@ -153,6 +155,11 @@ def _damage(ledger: Ledger, access: Access) -> Iterator[Damage]:
     yield from lost
     if fault := keyring.fault(ledger.paths, ledger.log.keys[-1], access.key):
         yield Damage(*fault, keyring.REMEDY)
+    try:
+        Published(ledger.recipe, root).check()
+    except InputError as error:
+        fault_of_base, _, remedy = str(error).rpartition(". ")
+        yield Damage(str(root / POINTER), f"does not lead to the base: {fault_of_base}", remedy)
     if ledger.suppression.incomplete:
         remedy = f"Keep forgotten people out yourself, and give `poul repair {root} --accept-losses`"
         yield Damage(str(ledger.paths.suppressed), "was lost or damaged, with its second copy", remedy)

@@ -1,5 +1,6 @@
 """Reading and writing the evidence of a run's own directory."""
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from poul.engine.learner import Recipe
 from poul.protocol import wire
 from poul.protocol.commitments import record_commitments
 from poul.protocol.digests import DigestIndex
@@ -18,6 +20,7 @@ from poul.protocol.files.tensors import Tensors, dump_tensors, load_tensors
 from poul.protocol.hashing import SALT_BYTES, Bytes
 from poul.protocol.limits import Limits
 from poul.protocol.schedule import Schedule
+from poul.support.pretrained import POINTER, Published
 from poul.trainer.store import disk
 
 UNLOGGED = ".new"
@@ -140,7 +143,15 @@ def read_checkpoint(root: Path, schedule: Schedule, opening: Opening, steps_done
     return checkpoint
 
 
-def read_base(root: Path) -> dict[bytes, NDArray[Any]]:
+def read_base(root: Path, recipe: Recipe) -> dict[bytes, NDArray[Any]]:
+    return Published(recipe, root).tensors() if recipe.pretrained.outside else stored_base(root)
+
+
+def remember_base(root: Path, directory: Path) -> None:
+    disk.replace(root / POINTER, os.fsencode(directory))
+
+
+def stored_base(root: Path) -> dict[bytes, NDArray[Any]]:
     return {bytes.fromhex(name): array for name, array in (find_tensors(root / evidence.BASE) or {}).items()}
 
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from poul.engine.model import read_model
 from poul.engine.network.program.generated import step_source
 from poul.engine.network.program.program import LOSS
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.tables import CONCATENATION
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
+from poul.support.pretrained import open_model
 from poul.trainer.journal.writer import Writer
 from poul.trainer.store import evidence_files
 
@@ -34,7 +34,7 @@ def release_warnings(writer: Writer) -> list[str]:
     recipe, book = writer.ledger.recipe, writer.book
     if not isinstance(recipe, NetworkRecipe) or not _may_go_wrong(recipe) or len(book.live) < 2:
         return []
-    model, losses = read_model(writer.paths.root), []
+    model, losses = open_model(writer.paths.root), []
     ensemble = recipe.predictor(model.shards, model.sizes, model.base, "cpu")
     for shard in list(ensemble.networks)[:MOST_SHARDS]:
         members = book.membership.members(shard, book.served).commitments

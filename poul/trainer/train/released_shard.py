@@ -98,7 +98,7 @@ class ReleasedShard:
         schedule, plan, recipe = stage.schedule, self._ledger.plan, self._ledger.recipe
         segments = {(done - 1) // plan.segment for done in wanted}
         with recipe.context(self._device):
-            learner = recipe.learner(evidence_files.read_base(self._root), self._device)
+            learner = recipe.learner(evidence_files.read_base(self._root, recipe), self._device)
             steps = Steps(learner, schedule, rows, fits=stage.parent is None)
             for segment in sorted(segments) if plan.keep == "segments" else range(max(segments) + 1):
                 span = schedule.segment_steps(segment)

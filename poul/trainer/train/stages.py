@@ -95,7 +95,7 @@ class ShardWork:
         self.task, self._recipe = task, recipe
         width = recipe.layout.record_bytes
         self.rows = evidence_files.read_records(task.root, task.shard, task.members.commitments, width).rows
-        self.learner = recipe.learner(evidence_files.read_base(task.root), task.device)
+        self.learner = recipe.learner(evidence_files.read_base(task.root, recipe), task.device)
         self.result = ShardResult(task.shard)
         self._end: tuple[Schedule, Opening] | None = None  # of the stage before the next
         self._learner_is_there = False

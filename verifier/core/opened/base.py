@@ -3,15 +3,22 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from poul.engine.learner import Recipe
+from poul.protocol.errors import Undecidable
 from poul.protocol.hashing import tagged
-from poul.support.pretrained import published_digests
+from poul.support.pretrained import find_files, find_tensors, published_digests
 from verifier.result import Finding
 
 
 def base_digest(recipe: Recipe) -> str:
-    return tagged("base", *sorted(recipe.base_digests)).hex()
+    """It stands for the base's tensors and for its pinned files."""
+    tensors = tagged("base", *sorted(recipe.base_digests))
+    files = [part for file in recipe.pretrained.files for part in (file.name, file.digest)]
+    return (tagged("base-directory", tensors, *files) if files else tensors).hex()
 
 
 def is_digest(base: str | Path) -> bool:
@@ -19,16 +26,39 @@ def is_digest(base: str | Path) -> bool:
 
 
 def unaccepted_base(recipe: Recipe, accepted: Sequence[str | Path]) -> Finding | None:
-    digest = base_digest(recipe)
+    digest, pretrained = base_digest(recipe), recipe.pretrained
     if not recipe.base_digests or any(is_digest(b) and str(b).strip().lower() == digest for b in accepted):
         return None
-    files = [Path(base) for base in accepted if not is_digest(base)]
-    unknown = recipe.base_digests.difference(*map(published_digests, files))
+    places = [Path(base) for base in accepted if not is_digest(base)]
+    unknown = recipe.base_digests.difference(*map(published_digests, places))
+    found = find_files(places, pretrained.files)
     if unknown:
         whose = "are not in the base that you gave" if accepted else "come from a pretrained base"
-        message = (
-            f"{len(unknown):,} of the program's tensors {whose}, and could have seen anyone's records; "
-            f"give the published safetensors file with --base, or accept them unseen with --base {digest}"
+        fault = f"{len(unknown):,} of the program's tensors {whose}, and could have seen anyone's records"
+    elif others := [file.name for file in pretrained.files if file.name not in found]:
+        fault = f"the program pins another {', '.join(others)} than your base has, which could hold anything"
+    else:
+        return None
+    published = "model's directory" if pretrained.outside else "safetensors file"
+    named = f" (the trainer calls it {pretrained.name})" if pretrained.name else ""
+    remedy = f"give the published {published}{named} with --base, or accept them unseen with --base {digest}"
+    return Finding("evidence", f"{fault}; {remedy}", "inconclusive")
+
+
+def outside_tensors(recipe: Recipe, places: Sequence[Path]) -> dict[bytes, NDArray[Any]]:
+    """The auditor brings these, so their lack is no `Missing`, which could fail a challenge."""
+    found = find_tensors(places, recipe.base_digests)
+    if len(found) < len(recipe.base_digests):
+        raise Undecidable(
+            "the run holds no copy of its base, so no step can be replayed until --base gives it"
         )
-        return Finding("evidence", message, "inconclusive")
-    return None
+    return found
+
+
+def outside_files(recipe: Recipe, places: Sequence[Path]) -> dict[str, bytes]:
+    found = find_files(places, recipe.pretrained.files)
+    if len(found) < len(recipe.pretrained.files):
+        raise Undecidable(
+            "the conversion cannot be repeated until --base gives the files that the program pins"
+        )
+    return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from poul.protocol.files.evidence import BASE, Opening, StateDigest, checkpoint_
 from poul.protocol.files.tensors import Tensors, tensor_digest
 from poul.protocol.rulebook import LoggedStage
 from poul.protocol.schedule import Schedule
+from verifier.core.opened.base import outside_tensors
 from verifier.sources.bundle import Bundle
 
 # Generous sizes of the parts of a file, so that one far too large is refused unread.
@@ -29,6 +31,7 @@ class Setting:
     recipe: Recipe
     device: str
     threads: int = 1
+    places: tuple[Path, ...] = ()  # where to look for a base that is kept outside the run
 
     def checkpoint(self, name: str) -> Tensors:
         return self.bundle.read_tensors(name, self.recipe.state_bytes)
@@ -43,6 +46,8 @@ class Setting:
     def base(self) -> dict[bytes, NDArray[Any]]:
         if not self.recipe.base_digests:
             return {}
+        if self.recipe.pretrained.outside:
+            return outside_tensors(self.recipe, self.places)
         tensors = self.bundle.read_tensors(BASE, self.recipe.state_bytes)
         base = {tensor_digest(array): array for array in tensors.values()}
         if base.keys() != self.recipe.base_digests or [digest.hex() for digest in base] != list(tensors):

@@ -13,10 +13,12 @@ REPEATS_PER_CONSTANT = 8  # a repeat only picks among the values before it, so i
 LARGEST_PLAIN_SIZE = 2**16
 
 
-def count_constants(layout: Layout, tensors: Sequence[Tensor], graphs: Sequence[Graph]) -> int:
+def count_constants(
+    layout: Layout, tensors: Sequence[Tensor], graphs: Sequence[Graph], others: Sequence[float] = ()
+) -> int:
     """Every element of a literal, and every other number but 0, 1, sizes and the bounds that sizes give."""
     literals = sum(t.type.size for t in tensors if t.init.rule == "literal" and not _is_pattern(t))
-    values = [value for value in _scalars(layout, tensors, graphs) if value not in (0, 1)]
+    values = [value for value in (*_scalars(layout, tensors, graphs), *others) if value not in (0, 1)]
     return literals + len(set(values)) + (len(values) - len(set(values))) // REPEATS_PER_CONSTANT
 
 

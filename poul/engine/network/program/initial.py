@@ -16,6 +16,7 @@ from poul.protocol.files.tensors import tensor_digest
 def initial(tensor: Tensor, seed: bytes, shard: int, base: Callable[[bytes], Any]) -> NDArray[Any]:
     """A fresh array that follows the tensor's rule. `base` looks a pretrained tensor up by digest."""
     init, count = tensor.init, math.prod(tensor.shape)
+    shard = 0 if init.shared else shard
     values: NDArray[Any]
     if init.rule == "fill":
         values = np.full(count, init.value, tensor.dtype)

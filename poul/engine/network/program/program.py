@@ -22,6 +22,7 @@ from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.layout import Layout, Type, check_layout
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.plan import Plan
+from poul.protocol.pretrained import Pretrained
 from poul.protocol.wire import Message, Name, Positive
 
 MODEL_PREFIX = "model/"  # of a tensor's name in a checkpoint
@@ -48,6 +49,7 @@ class Program(Message, frozen=True):
     prediction: Graph
     # The results that the prediction's output holds, flattened and joined. With none it is one, as it is.
     parts: Annotated[tuple[Part, ...], msgspec.Meta(max_length=MOST_PARTS)] = ()
+    pretrained: Pretrained | None = None
 
     def split(self, output: Any) -> list[Any]:
         """The parts of an array or tensor of outputs. Where shards are concatenated, the last axes grow."""
@@ -65,7 +67,8 @@ class Program(Message, frozen=True):
 
     @property
     def constant_count(self) -> int:
-        return count_constants(self.layout, self.tensors, self.graphs)
+        scales = [update.scale for update in self.pretrained.updates] if self.pretrained else []
+        return count_constants(self.layout, self.tensors, self.graphs, scales)
 
     @property
     def base_digests(self) -> frozenset[bytes]:
@@ -108,6 +111,7 @@ def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Pr
     prediction_typing(program, 1, limits)
     prediction_typing(program, HUGE_BATCH)  # sizes are linear in the batch, so all between fit too
     _check_effects(program)
+    _check_pretrained(program)
     need(
         plan.aggregation != CONCATENATION or program.layout.task == "custom",
         f"the answers of a {program.layout.task} task cannot be concatenated; choose another aggregation",
@@ -232,6 +236,12 @@ def _check_init(tensor: Tensor, what: str) -> None:
         values = np.frombuffer(init.data, "<f4")
         allowed = ~np.isnan(values) if tensor.kind == "frozen" else np.isfinite(values)
         need(allowed.all(), f"{what} starts with values that are not finite")
+
+
+def _check_pretrained(program: Program) -> None:
+    if pretrained := program.pretrained:
+        need(program.base_digests or not pretrained.outside, "the program's base has no tensor")
+        need(len(pretrained.updates) <= len(program.tensors), "the program has more updates than tensors")
 
 
 def _check_effects(program: Program) -> None:

@@ -24,6 +24,7 @@ class Init(Message, frozen=True):
     value: float = 0.0
     data: bytes = b""
     zero_row: Natural | None = None  # an embedding's padding row
+    shared: bool = False  # every shard takes shard 0's draw
 
 
 class Tensor(Message, frozen=True):

@@ -7,5 +7,7 @@ from poul.protocol.plan import Plan
 
 def needs_format_2(stored: bytes, plan: Plan) -> bool:
     program = wire.decode(stored, Program, "the program")
+    if program.pretrained or any(tensor.init.shared for tensor in program.tensors):
+        return True
     newer = program.parts or plan.curve or plan.ema or plan.accumulation
     return bool(newer) or VOTES in program.prediction.outputs

@@ -10,6 +10,7 @@ from poul.lab.spoofs.attacks.records import as_records
 from poul.lab.spoofs.scene import Scene
 from poul.lab.spoofs.shards import Shard
 from poul.support.keys import private_pem
+from poul.support.pretrained import remembered
 from poul.trainer.entropy import Entropy
 from poul.trainer.journal.writer import Access
 from poul.trainer.operations import forget, seal
@@ -28,7 +29,8 @@ def rewrite(scene: Scene) -> None:
         records=_with_copy(scene),
         plan=scene.plan,
         program=ledger.book.seal.program,
-        base=evidence_files.read_base(ledger.paths.root),
+        base=evidence_files.stored_base(ledger.paths.root),
+        outside=remembered(ledger.paths.root),
         entropy=Entropy(int(scene.random.integers(2**62)) if ledger.book.seal.seeded else None),
     )
     key, passphrase = scene.scratch / "key.pem", secrets.token_hex(16)
