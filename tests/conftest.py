@@ -1,9 +1,15 @@
 import os
 import shutil
+import sys
 
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_sessionfinish():
+    if browser := sys.modules.get("tests.browser"):
+        browser.close_browser()
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ COMMANDS = {
     for package, names in {
         "engineer": "inspect plan record forget add status repair restore rotate upgrade "
         "export keygen predict evaluate convert",
-        "auditor": "verify show head challenge certificate receipt selftest",
+        "auditor": "verify show head challenge certificate receipt receipt-page selftest",
         "research": "demo spoof study probe",
     }.items()
     for name in names.split()
@@ -62,7 +62,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"poul.cli.{COMMANDS[cmd_name]}.{cmd_name}").command
+        module = f"poul.cli.{COMMANDS[cmd_name]}.{cmd_name.replace('-', '_')}"
+        command: click.Command = importlib.import_module(module).command
         return command
 
     def make_context(self, *args: Any, **kwargs: Any) -> click.Context:

@@ -1,0 +1,133 @@
+"""Pages in a real Chromium. Each process starts one, and drives it from a thread of its own.
+
+Playwright keeps an event loop running in the thread that uses it, which would break other tests' `asyncio.run`.
+"""
+
+import base64
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from verifier.reporting.page import receipt_page
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+needs_browser = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+
+PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1200, "height": 900}
+READY, SETTLED = "body[data-ready]", '#results[aria-busy="false"]'
+
+# One call for each case, since a test may ask hundreds. It goes through the page's own controls.
+GIVE = """async ([files, values]) => {
+  const results = document.getElementById("results");
+  const settled = () => new Promise((resolve) => {
+    const look = () => results.ariaBusy !== "true" && (watcher.disconnect(), resolve());
+    const watcher = new MutationObserver(look);
+    watcher.observe(results, { attributes: true });
+    look();
+  });
+  for (let button; (button = document.querySelector("#files button")); await settled()) button.click();
+  for (const [id, value] of Object.entries(values)) document.getElementById(id).value = value;
+  const dataTransfer = new DataTransfer();
+  for (const [name, data] of files) {
+    dataTransfer.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], name));
+  }
+  if (files.length) document.dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
+  await settled();
+}"""
+READ = """() => [document.getElementById("results").dataset.facts ?? "null",
+  document.getElementById("headline").textContent, document.body.innerText]"""
+
+_THREAD, _OPEN = ThreadPoolExecutor(1), ExitStack()
+
+
+@cache
+def _browser():
+    from playwright.sync_api import sync_playwright
+
+    flags = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    browser = _OPEN.enter_context(sync_playwright()).chromium.launch(executable_path=CHROMIUM, args=flags)
+    _OPEN.callback(browser.close)
+    return browser
+
+
+def close_browser():
+    if _browser.cache_info().currsize:
+        _THREAD.submit(_OPEN.close).result()
+
+
+def in_browser(work, url, **options):
+    """What `work` returns for a new Playwright page at that URL. `options` are those of `new_page`."""
+
+    def visit():
+        with _browser().new_context(**options) as context:
+            page = context.new_page()
+            page.goto(url)
+            return work(page)
+
+    return _THREAD.submit(visit).result()
+
+
+@cache
+def page_url():
+    """The person's page, as a file."""
+    path = Path(_OPEN.enter_context(TemporaryDirectory())) / "check.html"
+    path.write_text(receipt_page(), "utf-8")
+    return path.as_uri()
+
+
+@cache
+def _kept_page():
+    page = _browser().new_page()
+    page.goto(page_url())
+    page.wait_for_selector(READY)
+    return page
+
+
+def on_page(script, argument=None):
+    """Runs JavaScript in the person's page, where it can call the page's own functions."""
+    return _THREAD.submit(lambda: _kept_page().evaluate(script, argument)).result()
+
+
+@dataclass(frozen=True)
+class Seen:
+    facts: dict | None
+    headline: str
+    text: str
+
+
+def read_answer(page):
+    page.wait_for_selector(SETTLED, state="attached", timeout=600_000)
+    return _seen(*page.evaluate(READ))
+
+
+def _seen(facts, headline, text):
+    return Seen(json.loads(facts), headline, text)
+
+
+def ask_page(receipt, log=None, rows=None, certificate=None, key=None, auditor_key=None, url=None):
+    """Drops these files on the page, and pastes the keys, each a .pub file or hexadecimal digits."""
+    log = log and (Path(log) / "log.bin" if Path(log).is_dir() else log)
+    paths = [Path(path) for path in (receipt, log, rows, certificate) if path]
+    files = [(path.name, base64.b64encode(path.read_bytes()).decode()) for path in paths]
+    keys = {"key": key or "", "auditor_key": auditor_key or ""}
+    values = {name: Path(text).read_text() if Path(text).is_file() else text for name, text in keys.items()}
+
+    def ask(page):
+        page.evaluate(GIVE, [files, values])
+        return _seen(*page.evaluate(READ))
+
+    if url:
+        return in_browser(lambda page: page.wait_for_selector(READY) and ask(page), url)
+    return _THREAD.submit(lambda: ask(_kept_page())).result()

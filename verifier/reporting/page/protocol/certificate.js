@@ -1,0 +1,56 @@
+// format.md, "Certificates".
+import { fromHex } from "../encoding/bytes.js";
+import { Undecidable, need } from "../encoding/faults.js";
+import { canonicalJson, parseDocument } from "../encoding/json.js";
+import { is } from "../encoding/shapes.js";
+import { isSigned, tagged } from "./hashing.js";
+import { parseHead } from "./heads.js";
+
+const HEX_DIGEST = is.matching(/^[0-9a-f]{64}$/);
+const CERTIFICATE = is.message({ format: is.text, statement: is.map, key: HEX_DIGEST, signature: is.base64(64) });
+
+export const STATEMENT_FIELDS = {
+  version: is.optional(is.oneOf(1, 2), 1),
+  verdict: is.oneOf("accept", "consistent", "reject", "inconclusive"),
+  assurance: is.optional(is.oneOf("exact", "tolerance")),
+  date: is.date,
+  head: is.text,
+  model: is.optional(HEX_DIGEST),
+  replayed_steps: is.integer(),
+  live_steps: is.integer(),
+  last_honoured: is.optional(is.integer()),
+  notes: is.optional(is.list(is.text), []),
+  qualifiers: is.optional(is.list(is.text), []),
+  names: is.optional(is.some({ auditor: is.optional(is.text) }), {}),
+  // The page reads none of these. What they mean for the verdict stands in the qualifiers and the notes.
+  ...Object.fromEntries(
+    `verifier checks key_pinned anchored tolerance sample honoured_requests pending_requests trainer_key released
+    records complete inherited_steps path base accepted anchor deadline deadlines confirmations caveats report`
+      .split(/\s+/)
+      .map((name) => [name, is.anything]),
+  ),
+};
+
+/** What a genuine certificate says, with the `key` that signed it. */
+export async function openCertificate(bytes) {
+  const stored = CERTIFICATE(parseDocument(bytes, "certificate", [1, 2]), "the certificate");
+  const key = fromHex(stored.key);
+  const signed = await tagged("certificate", key, canonicalJson(stored.statement));
+  need(await isSigned(key, signed, stored.signature), "it was changed after it was signed");
+  if ([...stored.statement.keys()].some((name) => !Object.hasOwn(STATEMENT_FIELDS, name))) {
+    throw new Undecidable("it is newer than this page");
+  }
+  const said = is.some(STATEMENT_FIELDS)(stored.statement, "the certificate");
+  need(stored.format === `poul-certificate/${said.version}`, "it was changed after it was signed");
+  return { ...said, key, head: parseHead(said.head), qualifiers: said.version > 1 ? said.qualifiers : inferred(said) };
+}
+
+/** Version 1 has no qualifiers, but its figures show some. */
+function inferred(said) {
+  return [
+    said.replayed_steps < said.live_steps && "on a partial check",
+    said.assurance === "tolerance" && "within a tolerance",
+    said.notes.some((note) => note.includes("pretrained tensor")) && "on a pretrained base",
+    "by an early poul, which did not look for copies of a record",
+  ].filter(Boolean);
+}

@@ -1,0 +1,71 @@
+// format.md, "Building blocks", on the browser's WebCrypto.
+import { eightBytes, fromHex, hex, joined, utf8 } from "../encoding/bytes.js";
+
+export const DIGEST = 32;
+export const SALT = 16;
+
+const AT_ONCE = 512;
+const PRIME = 2n ** 255n - 19n;
+const ORDER_8 = 0x05fc536d880238b13933c6d305acdfd5f098eff289f4c345b027b2c28f95e826n; // y of such a point
+
+export const sha256 = async (bytes) => new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
+
+/** What `tagged` hashes. A part is bytes, text or an integer. */
+export function taggedBytes(tag, ...parts) {
+  const encode = (part) => (typeof part === "string" ? utf8(part) : typeof part === "number" ? eightBytes(part) : part);
+  return joined([`poul/1/${tag}`, ...parts].map(encode).flatMap((part) => [eightBytes(part.length), part]));
+}
+
+export const tagged = (tag, ...parts) => sha256(taggedBytes(tag, ...parts));
+
+/** `work(0)`, `work(1)` and so on. Waiting for each hash by itself takes several times as long. */
+export async function eachOf(count, work) {
+  const results = [];
+  for (let start = 0; start < count; start += AT_ONCE) {
+    const group = Array.from({ length: Math.min(AT_ONCE, count - start) }, (_, i) => work(start + i));
+    results.push(...(await Promise.all(group)));
+  }
+  return results;
+}
+
+/** A function that gives `count` draws of the keyed stream, from an even `first` on. */
+export async function keyedStream(key, purpose, step, name) {
+  const secret = await tagged("stream", key, purpose, step, name);
+  const cipher = await crypto.subtle.importKey("raw", secret, "AES-CTR", false, ["encrypt"]);
+  return async (first, count) => {
+    const counter = joined([new Uint8Array(8), eightBytes(first / 2).reverse()]);
+    const mode = { name: "AES-CTR", counter, length: 128 };
+    return new BigUint64Array(await crypto.subtle.encrypt(mode, cipher, new Uint8Array(8 * count)));
+  };
+}
+
+/** Anyone can sign for a point of small order, so its signatures bind nobody. */
+function isWeak(key) {
+  const y = BigInt(`0x${hex(key.slice().reverse())}`) % 2n ** 255n;
+  return y >= PRIME || [0n, 1n, PRIME - 1n, ORDER_8, PRIME - ORDER_8].includes(y);
+}
+
+export async function isSigned(key, message, signature) {
+  if (isWeak(key) || signature.length !== 64) return false;
+  try {
+    const imported = await crypto.subtle.importKey("raw", key, "Ed25519", false, ["verify"]);
+    return await crypto.subtle.verify("Ed25519", imported, signature, message);
+  } catch (error) {
+    if (error.name === "DataError") return false; // some browsers refuse a key that is not on the curve
+    throw error;
+  }
+}
+
+/** Whether this browser can check a signature at all. The example is test 1 of RFC 8032. */
+export async function canVerify() {
+  const key = fromHex("d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a");
+  const signature = fromHex(
+    "e5564300c360ac729086e2cc806e828a84877f1eb8e5d974d873e06522490155" +
+      "5fb8821590a33bacc61e39701cf9b46bd25bf5f0595bbe24655141438e7a100b",
+  );
+  try {
+    return (await isSigned(key, utf8(""), signature)) && !(await isSigned(key, utf8("x"), signature));
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,38 @@
+// format.md, "Heads": signed notes.
+import { fromExactBase64, joined, sameBytes, utf8 } from "../encoding/bytes.js";
+import { need } from "../encoding/faults.js";
+import { eachOf, isSigned, sha256 } from "./hashing.js";
+
+const HEAD_TEXT = /^(poul\/[0-9a-f]{64})\n([1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?=\n)/;
+const SIGNATURE_LINE = /^— ([^\p{White_Space}\x00-\x1f+]+) ([A-Za-z0-9+/=]+)$/u;
+const LONGEST_HEAD = 131_072;
+const MOST_SIGNATURES = 100;
+const KEY_ID = 4;
+const ED25519 = 1;
+
+/** Reads the note; `isSignedBy` checks it. */
+export function parseHead(note) {
+  const malformed = "a signed summary of the log is not well-formed";
+  const [text, origin, size, root] = HEAD_TEXT.exec(note) ?? [];
+  need(text && fromExactBase64(root) && note.endsWith("\n") && utf8(note).length <= LONGEST_HEAD, malformed);
+  const signatures = note.slice(text.length + 1, -1).split("\n").map((line) => {
+    const [, name, signature = ""] = SIGNATURE_LINE.exec(line) ?? [];
+    return { name, bytes: fromExactBase64(signature) };
+  });
+  need(signatures.length <= MOST_SIGNATURES && signatures.every(({ bytes }) => bytes?.length > KEY_ID), malformed);
+  return { text, origin, size: Number(size), root: fromExactBase64(root), signatures };
+}
+
+/** The signatures that claim to be by this key. Those of other keys are ignored, under any name. */
+async function signaturesOf(head, name, type, key) {
+  const id = (await sha256(joined([utf8(`${name}\n`), [type], key]))).subarray(0, KEY_ID);
+  return head.signatures
+    .filter((line) => line.name === name && sameBytes(line.bytes.subarray(0, KEY_ID), id))
+    .map((line) => line.bytes.subarray(KEY_ID));
+}
+
+export async function isSignedBy(head, key) {
+  const own = await signaturesOf(head, head.origin, ED25519, key);
+  const holding = await eachOf(own.length, (i) => isSigned(key, utf8(head.text), own[i]));
+  return own.length > 0 && holding.every(Boolean);
+}

@@ -1,0 +1,57 @@
+// records.md, "The schema". The page reads only what turns a table's row into a record's bytes.
+import { Undecidable, need } from "../encoding/faults.js";
+import { unpack } from "../encoding/msgpack.js";
+import { is } from "../encoding/shapes.js";
+
+export const TEXT_BUCKETS = 2048;
+
+const NAMES = is.optional(is.list(is.name, 20_000), []);
+const FIELD = is.some({ name: is.name, dtype: is.name, shape: is.optional(is.list(is.integer(1), 6), []) });
+const SCHEMA = is.message({
+  format: is.oneOf(1, 2),
+  source: is.oneOf("table"),
+  layout: is.some({ fields: is.list(FIELD, 256), task: is.oneOf("classification", "multilabel", "regression", "custom") }),
+  classes: NAMES,
+  columns: is.list(is.message({ name: is.name, kind: is.oneOf("number", "date", "category", "text") }), 20_000),
+  labels: NAMES,
+  id: is.optional(is.name),
+  owner: is.optional(is.name),
+  na: NAMES,
+  resize: is.optional(is.flag, false),
+});
+
+export function readSchema(stored) {
+  const what = "the receipt's description of the data";
+  const fields = is.map(unpack(stored, what).value, what);
+  if (fields.has("tokens")) {
+    throw new Undecidable("this model stores texts as tokens, which takes the model's own tokenizer");
+  }
+  if (fields.get("format") > 2) throw new Undecidable(`${what} is newer than this page`);
+  if (fields.get("source") !== "table") {
+    throw new Undecidable("this model learnt from images or arrays of numbers, and the page reads only tables");
+  }
+  const schema = SCHEMA(fields, what);
+  const { task, fields: declared } = schema.layout;
+  const labels = { classification: [1], multilabel: [1, schema.classes.length], custom: [0] }[task];
+  const storage = (list) => JSON.stringify(list.map(({ name, dtype, shape }) => [name, dtype, shape]));
+  const fits = (labels ?? [schema.classes.length]).includes(schema.labels.length) && schema.columns.length;
+  need(fits && storage(declared) === storage(recordFields(schema)), `${what} contradicts itself`);
+  return schema;
+}
+
+export const columnsOf = (schema, ...kinds) => schema.columns.filter(({ kind }) => kinds.includes(kind));
+
+/** The fields that these columns call for, in the order of a record's bytes. */
+function recordFields(schema) {
+  const [numbers, categories] = [columnsOf(schema, "number", "date").length, columnsOf(schema, "category").length];
+  const outputs = [schema.classes.length];
+  const target = { classification: ["int64", []], multilabel: ["uint8", outputs], regression: ["float32", outputs] };
+  return [
+    numbers && ["numbers", "float32", [numbers]],
+    categories && ["categories", schema.format === 2 ? "int64" : "uint8", [categories]],
+    ...columnsOf(schema, "text").map((_, index) => [`text${index}`, "uint8", [TEXT_BUCKETS]]),
+    target[schema.layout.task] && ["y", ...target[schema.layout.task]],
+  ]
+    .filter(Boolean)
+    .map(([name, dtype, shape]) => ({ name, dtype, shape }));
+}

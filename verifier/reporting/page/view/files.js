@@ -1,0 +1,29 @@
+// The person's files: which is which, and reading them.
+import { Unreadable, withinLimit } from "../encoding/faults.js";
+import { isLog } from "../protocol/log.js";
+
+export const ROLES = { receipt: "Receipt", log: "Log", rows: "Your data", certificate: "Certificate" };
+
+const LARGEST_LOG = 2 ** 30;
+const LARGEST_DOCUMENT = 2 ** 24;
+
+export async function fileBytes(file, role) {
+  withinLimit(file.size, role === "log" ? LARGEST_LOG : LARGEST_DOCUMENT, "it");
+  try {
+    return new Uint8Array(await file.arrayBuffer());
+  } catch {
+    throw new Unreadable("the browser could not open it, perhaps because it has changed; add it again");
+  }
+}
+
+/** By content, since mail programs rename files. Only its name tells an auditor's key from the company's. */
+export async function roleOf(file) {
+  const start = await fileBytes(file.slice(0, LARGEST_DOCUMENT)).catch(() => new Uint8Array());
+  if (isLog(start)) return "log";
+  // Without its zeros, a receipt in UTF-16 is still known, and gets a fitting message.
+  const text = new TextDecoder().decode(start).replaceAll("\0", "");
+  const [, format] = /"format"\s*:\s*"poul-(receipt|certificate)\\?\//.exec(text) ?? [];
+  if (format) return format;
+  if (/^\W*(BEGIN |[0-9a-f]{64}\s*$)/i.test(text.slice(0, 200))) return /audit/i.test(file.name) ? "auditor_key" : "key";
+  return "rows";
+}
