@@ -70,6 +70,9 @@ def outcome(writer: Writer, results: Sequence[ShardResult] = (), warnings: Itera
     starts = [result.started for result in results if result.started]
     seconds, now = time.time() - min(starts) if starts else 0.0, standing(writer.ledger, writer.inspection)
     warnings = [*warnings, *writer.warnings, *now.warnings]
+    if names := writer.recomputed:
+        others = f" and {len(names) - 1:,} more of the evidence's files were" if names[1:] else " was"
+        warnings.append(f"{writer.paths.root / names[0]}{others} missing or damaged, and recomputed")
     if skipped := sum(result.skipped for result in results):
         cause = next((f": {result.skipped_because}" for result in results if result.skipped_because), "")
         warnings.append(f"{counted(skipped, 'step')} gave no finite result and changed no weight{cause}")

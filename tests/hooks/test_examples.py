@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -44,7 +45,8 @@ def test_a_digits_example_learns_forgets_and_passes_an_audit(name, needs, capsys
 def test_the_text_example_passes_an_audit_on_a_tiny_random_base():
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("peft")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "and", "was", "is", "."]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words += sorted(set(re.findall("[a-z]+", (EXAMPLES / "messages.csv").read_text().lower())))
     transformers.DistilBertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained("base")
     config = transformers.DistilBertConfig(vocab_size=len(words), dim=8, hidden_dim=8, n_heads=2, n_layers=1)
     transformers.DistilBertForMaskedLM(config).save_pretrained("base")

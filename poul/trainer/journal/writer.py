@@ -81,6 +81,7 @@ class Writer:
         self.access, self.paths, self._other_directory = access, Paths(access.root), receipts
         self.receipts: list[Path] = []
         self.warnings: list[str] = []  # about what was mended
+        self.recomputed: list[str] = []  # the evidence's files that were missing or damaged
         self._appended: list[tuple[int, bytes, Sequence[Entry]]] = []  # where each head was to go
         self._key: SigningKey | None = None
         require_run(self.paths)

@@ -22,7 +22,9 @@ def restore(access: Access, newest: Path, compute: Compute) -> Outcome:
         warnings = withdraw(
             writer, writer.inspection.nameless_records(), "were added after this backup was taken"
         )
-        return outcome(writer, serve(writer, **compute), warnings)
+        results = serve(writer, **compute)
+        writer.recomputed.clear()  # a backup lacks the stages that came after it, which is no damage
+        return outcome(writer, results, warnings)
 
 
 def _adopt(writer: Writer, newest: Path) -> None:

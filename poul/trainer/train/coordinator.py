@@ -95,9 +95,7 @@ def _give_up(writer: Writer, stages: Iterable[LoggedStage]) -> None:
     """A worker would take an opening that it can read as the mark of a finished stage."""
     names = [name for stage in stages for name in writer.inspection.damaged_files(stage)]
     disk.remove_all(writer.paths.root / name for name in names if name.endswith(evidence.opening_name("")))
-    if names:
-        others = f" and {len(names) - 1:,} more of the evidence's files were" if names[1:] else " was"
-        writer.warnings.append(f"{writer.paths.root / names[0]}{others} missing or damaged, and recomputed")
+    writer.recomputed += names
 
 
 def tasks_from(writer: Writer, firsts: Mapping[int, int], size: int, device: str) -> list[ShardTask]:

@@ -281,7 +281,9 @@ def test_readmit(recorded, victim):
 
 def test_hoard(recorded, victim):
     done, _ = caught(recorded, "hoard", victim)
-    assert verify(done.path, absent=done.record).verdict == "reject"
+    # An honest trainer that crashed between the release and the erasure leaves the same files.
+    result = verify(done.path, absent=done.record)
+    assert result.verdict == "inconclusive" and "erasure unfinished" in result.findings[0].message
 
 
 def test_straw(recorded, victim):

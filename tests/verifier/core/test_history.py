@@ -27,6 +27,10 @@ def tag_of(forger):
     return as_rows(forger.entries[1].owners)[forger.history.live[0][-1].schedule.members[0]].tobytes()
 
 
+def added(forger, commitments, owners, placement=b""):
+    return Roster(commitments, owners, placement, slice=forger.history.membership.last_slice)
+
+
 def test_signing_again_changes_nothing(forger):
     assert verify(forger.save()).verdict == "accept"
 
@@ -123,22 +127,22 @@ def test_an_owners_request_names_only_their_records(forger):
 
 
 def test_an_owners_request_leaves_none_of_their_records(forger):
-    second = Roster(bytes(32), tag_of(forger))
+    second = added(forger, bytes(32), tag_of(forger))
     assert "leaves 1" in rejection(forger.append(second, Request(remaining(forger), DATE, tag_of(forger))))
 
 
 def test_a_forgotten_owner_or_record_never_returns(forger):
     entries, request = list(forger.entries), Request(remaining(forger), DATE, tag_of(forger))
-    assert "brings back" in rejection(forger.append(request, Roster(bytes(32), request.owner)))
+    assert "brings back" in rejection(forger.append(request, added(forger, bytes(32), request.owner)))
     forger.entries = entries
-    assert "twice" in rejection(forger.append(request, Roster(request.records, bytes(32))))
+    assert "twice" in rejection(forger.append(request, added(forger, request.records, bytes(32))))
 
 
 def test_a_later_roster_is_sorted_and_declares_nothing(forger):
     entries = list(forger.entries)
-    assert "ascending" in rejection(forger.append(Roster(b"\1" * 32 + bytes(32), bytes(64))))
+    assert "ascending" in rejection(forger.append(added(forger, b"\1" * 32 + bytes(32), bytes(64))))
     forger.entries = entries
-    assert "declares a placement" in rejection(forger.append(Roster(bytes(32), bytes(32), bytes(4))))
+    assert "declares a placement" in rejection(forger.append(added(forger, bytes(32), bytes(32), bytes(4))))
 
 
 def test_the_first_roster_is_the_sealed_one(forger):

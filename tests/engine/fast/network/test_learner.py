@@ -16,7 +16,7 @@ from poul.engine.fast.network.operators.table import FUSED
 from poul.engine.fast.network.script import KernelCall
 from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.program.graph import Node
-from poul.engine.network.program.program import Init, Tensor
+from poul.engine.network.program.tensors import Init, Tensor
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.selftest import outcome
 from poul.engine.network.vectors import vectors
