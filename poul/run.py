@@ -17,6 +17,7 @@ from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.writer import Access, Writer, writing
 from poul.trainer.operations import add, advice, forget, proposal, repair, restore, rotate, seal, upgrade
 from poul.trainer.operations.export import Exported, export
+from poul.trainer.operations.language import for_texts
 from poul.trainer.operations.proposal import Base, ClassWeights, Data, Labels
 from poul.trainer.operations.status import Status, status
 from poul.trainer.outcome import Outcome, attempting, outcome
@@ -58,6 +59,8 @@ class Run:
         model: "nn.Module | str" = "mlp",
         loss: "Callable[..., Tensor] | None" = None,
         base: Base = None,
+        lora: int | None = None,
+        max_length: int | None = None,
         init: Mapping[str, Any] | None = None,
         outputs: Sequence[str | int] | str | int | None = None,
         abstain: bool | None = None,
@@ -79,9 +82,11 @@ class Run:
         """
         run = cls(Access(Path(path), _optional_path(key), passphrase))
         seal.require_free(run.path)
+        model, settings = for_texts(data, model, base, lora, settings)
         plan = proposal.plan_for(settings, optimizer, model)
         outputs, task = proposal.released_results(plan, data, outputs, task)
-        records = proposal.first_records(data, Labels(ids, owners, risks), model, loss, targets, task)
+        labels = Labels(ids, owners, risks)
+        records = proposal.first_records(data, labels, model, loss, targets, task, max_length)
         plan = proposal.plan_for(settings, optimizer, model, records.count)
         advice.require_sensible(records.count, plan)
         program, pinned = proposal.capture_program(
@@ -192,7 +197,7 @@ class Run:
         """Append the records to the open last slice, and train it. Pending requests are served first."""
 
         def read() -> Records:
-            return proposal.further_records(data, Labels(ids, owners), self.schema)
+            return proposal.further_records(data, Labels(ids, owners), self.schema, self.path)
 
         return add.add(self._access, read, _policy(forgotten), check_similar(similar_names), defer, compute)
 

@@ -71,6 +71,11 @@ MEANING: dict[str, dict[str, Any]] = {
         "help": "How many categories a network can tell apart.",
     },
 }
+TEXT: dict[str, dict[str, Any]] = {
+    "text": {"metavar": "COL", "help": "The column of texts for the language model of --base."},
+    "base": {"metavar": "MODEL", "help": "With --text: a pretrained model's name on the hub, or its folder."},
+    "max_length": {"metavar": "N", "type": int, "help": "Cut a text after this many tokens.  [default: 128]"},
+}
 FILE: dict[str, dict[str, Any]] = {
     "id": {"metavar": "COL", "help": "The column that names each record."},
     "owner": {"metavar": "COL", "help": "The column that names the person behind each record."},
@@ -112,6 +117,11 @@ def _with_options(command: Command, settings: dict[str, dict[str, Any]]) -> Comm
 def data_options(command: Command) -> Command:
     """For a file that makes a new schema."""
     return _with_options(command, MEANING | FILE)
+
+
+def text_options(command: Command) -> Command:
+    """`data_options`, and those that give a column to a language model."""
+    return _with_options(command, MEANING | TEXT | FILE)
 
 
 def file_options(command: Command) -> Command:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ def model_and_records(
     schema = Schema.from_bytes(model.schema)
     if not schema.stores_like(model.recipe.layout):
         raise InputError(f"{model_path} is damaged: its schema does not fit its program")
-    records = read_as(data, schema, options, labelled=labelled, ids="any")
+    records = read_as(data, schema, replace(options, base=model.files or None), labelled=labelled, ids="any")
     warn(records.warnings)
     return model, records
 

@@ -25,11 +25,12 @@ class Description:
     def line(self, **more: object) -> str:
         """ASCII, with a line feed on each side."""
         schema = self.schema
+        encodable = schema.source == "table" and not schema.tokens  # tokens come from the base's tokenizer
         described = {
             "task": self.layout.task,
             "outputs": schema.output_names,
             "inputs": [[field.name, field.dtype, field.shape, field.encoding] for field in self.inputs],
-            "columns": [[column.name, column.kind] for column in schema.columns if schema.source == "table"],
+            "columns": [[column.name, column.kind] for column in schema.columns if encodable],
             "na": schema.na,
         }
         whole = described | more | self._release | {"conversion": self._conversion}

@@ -6,19 +6,22 @@ import numpy as np
 
 from poul.data.records import ContentDigest, Records
 from poul.data.spellings import canonical
-from poul.protocol.schema import TARGET, Schema
+from poul.data.texts.perplexity import CAUSAL
+from poul.protocol.schema import TARGET, TOKEN_MASK, Schema
 
 
 def describe(records: Records) -> dict[str, Any]:
     """For records from `read`, in one pass."""
     schema, layout = records.schema, records.layout
-    digest, owners = ContentDigest(schema), []
+    digest, owners, lengths = ContentDigest(schema), [], []
     counted = layout.task in ("classification", "multilabel")
     classes, missing = np.zeros(layout.outputs, np.int64), np.zeros(len(schema.columns) or 1, np.int64)
     for chunk in records.chunks():
         digest.update(chunk)
         arrays = layout.split(chunk.rows)
         missing += _missing(schema, arrays)
+        if schema.tokens:
+            lengths.append(arrays[TOKEN_MASK].sum(1, int))
         if schema.owner:
             owners.append(np.fromiter(map(hash, canonical(chunk.owners)), np.int64))
         if counted:
@@ -30,10 +33,14 @@ def describe(records: Records) -> dict[str, Any]:
     columns: list[dict[str, Any]] = [{"name": c.name, "kind": c.kind} for c in schema.columns] or [
         {"name": field.name, "kind": field.dtype, "shape": field.shape}
     ]
+    if lengths:
+        counts = np.concatenate(lengths)
+        bound = field.shape[0]
+        columns[0]["tokens"] = {"mean": float(counts.mean()), "most": int(counts.max()), "bound": bound}
     return {
         "records": records.count,
         "owners": len(np.unique(np.concatenate(owners))) if owners else records.count,
-        "task": None if layout.task == "custom" else layout.task,
+        "task": CAUSAL if schema.causal else None if layout.task == "custom" else layout.task,
         "classes": schema.classes if counted else [],
         "class_counts": dict(zip(schema.classes, classes.tolist(), strict=True)) if counted else {},
         "labels": schema.labels,
@@ -47,6 +54,8 @@ def describe(records: Records) -> dict[str, Any]:
 
 
 def _missing(schema: Schema, arrays: dict[str, Any]) -> list[int]:
+    if schema.tokens:
+        return [0]
     if not schema.columns:
         return [int(np.isnan(arrays[schema.layout.fields[0].name]).sum())]
     numbers = iter(np.isnan(arrays.get("numbers", [[]])).sum(axis=0))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.data.records import Records
+from poul.data.texts.perplexity import CAUSAL, overall
 from poul.data.words import listed
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
@@ -18,6 +19,8 @@ THRESHOLD = 0.5  # a label applies when its probability is above this
 
 def evaluate(records: Records, predict: Predict) -> dict[str, Any]:
     schema, layout = records.schema, records.layout
+    if schema.causal:
+        return {"task": CAUSAL, "records": records.count, **overall(records, predict)}
     if not schema.target or layout.task == "custom":
         raise InputError("the model has a loss of its own, so poul cannot score it; use `poul predict`")
     parts = [(layout.split(c.rows)[schema.target.name], predict(c.rows)) for c in records.chunks()]
@@ -102,6 +105,8 @@ def regression(truth: NDArray[Any], values: NDArray[Any], names: Sequence[str]) 
 
 def doubts(figures: Mapping[str, Any]) -> list[str]:
     """What a good-looking headline figure may hide."""
+    if figures["task"] == CAUSAL:
+        return []
     if figures["task"] == "regression":
         if figures["rmse"] is None or figures["rmse"] >= figures["baseline_rmse"] > 0:
             return ["The model does no better than always answering the mean of these records."]

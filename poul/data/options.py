@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,8 @@ MOST_CAPACITY = 2**19
 
 # What a caller needs of a file's ids: nothing, no duplicates, or also the schema's id and owner columns.
 IdRule = Literal["any", "distinct", "required"]
+# A pretrained model's name on the hub, its folder, or its files by name.
+Base = str | PathLike[str] | Mapping[str, bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,9 @@ class Options:
     types: Mapping[str, str] = field(default_factory=dict)
     image_size: tuple[int, int] | None = None
     category_capacity: int | None = None
+    text: str | None = None
+    max_length: int | None = None
+    base: Base | None = field(default=None, repr=False)
 
     # How the file is saved.
     labels: Path | None = None

@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from numpy.typing import NDArray
-
 from poul.data.metrics import THRESHOLD, Predict
 from poul.data.records import Records
+from poul.data.texts.perplexity import perplexity, surprises
 from poul.protocol.errors import InputError
+from poul.protocol.hashing import Bytes
 from poul.protocol.schema import Schema
 from poul.support.documents import check_target
 
@@ -26,18 +26,23 @@ class Answer(NamedTuple):
     id: str
     chosen: str | list[str] | None
     values: dict[str, float]
+    scored: bool = False  # the values judge the record's own text, and predict nothing
 
 
 def answers(records: Records, predict: Predict) -> Iterator[Answer]:
     """In the file's order."""
     for chunk in records.chunks():
-        for id_, answer in zip(chunk.ids, answers_to(records.schema, predict(chunk.rows)), strict=True):
+        for id_, answer in zip(chunk.ids, answers_to(records.schema, chunk.rows, predict), strict=True):
             yield answer._replace(id=id_)
 
 
-def answers_to(schema: Schema, outputs: NDArray[Any]) -> Iterator[Answer]:
+def answers_to(schema: Schema, rows: Bytes, predict: Predict) -> Iterator[Answer]:
     """Without ids."""
-    outputs, names = outputs.reshape(len(outputs), -1), schema.output_names
+    if schema.causal:
+        for surprise, tokens in surprises(schema.layout, rows, predict):
+            yield Answer("", None, {"perplexity": perplexity(surprise, tokens), "tokens": tokens}, True)
+        return
+    outputs, names = predict(rows).reshape(len(rows), -1), schema.output_names
     if len(names) != outputs.shape[1]:
         names = tuple(map(str, range(outputs.shape[1])))
     for texts in outputs.astype("float32").astype(str).tolist():  # float32's own digits, no more
@@ -59,12 +64,16 @@ def as_json(answer: Answer) -> dict[str, Any]:
 
 def as_dict(answer: Answer) -> dict[str, Any]:
     values = {name: value if math.isfinite(value) else None for name, value in answer.values.items()}
+    if answer.scored:
+        return values
     if answer.chosen is not None:
         return {"prediction": answer.chosen, "probabilities": values}
     return {"prediction": values if len(values) > 1 else next(iter(values.values()))}
 
 
 def _header(answer: Answer) -> list[str]:
+    if answer.scored:
+        return ["id", *answer.values]
     if answer.chosen is not None:
         return ["id", "prediction", *(f"p({name})" for name in answer.values)]
     if len(answer.values) == 1:

@@ -28,7 +28,7 @@ def _located(source: Source, options: Options) -> Any:
             return text
         path = Path(source)
         if path.is_dir() or is_array_file(path):
-            options.refuse("arrays or images", "query", "category_capacity")
+            options.refuse("arrays or images", "query", "category_capacity", "text")
         return path
     if not is_table(source):
         raise InputError(
@@ -45,6 +45,8 @@ def read(path: Source, options: Options | None = None, *, labelled: bool = True)
     """
     options = options or Options()
     path = _located(path, options)
+    if options.text is None:
+        options.refuse("data without --text COL, the column for a language model", "base", "max_length")
     if isinstance(path, Path) and path.is_dir():
         return read_images(path, options, labelled=labelled)
     if isinstance(path, Path) and is_array_file(path):

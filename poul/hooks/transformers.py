@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim import Optimizer
 from transformers import TrainerCallback, TrainingArguments
 
+from poul.capture.language import class_ends_with, continues_texts
 from poul.capture.optimizers import differences
 from poul.engine.network.accumulation import token_labels
 from poul.hooks.adopted import KEPT_COPIES, Adopted, adopting, refuse, replaced
@@ -31,9 +32,8 @@ SCHEDULES = {
     "cosine": "cosine",
 }
 OPTIMIZERS = ("adamw_torch", "adamw_torch_fused", "sgd")
-# The endings of the classes whose loss is a mean over tokens.
-LABELLING_TOKENS = ("ForMaskedLM", "ForTokenClassification")
-CONTINUING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+# The endings of the other classes whose loss is a mean over tokens.
+LABELLING_TOKENS = ("ForMaskedLM", "ForTokenClassification", "ForConditionalGeneration")
 FLOAT32 = "a run computes in float32"
 ONE_DEVICE = "use one device, or run.train(workers=)"
 # Arguments that must be off, and why or what to do instead.
@@ -78,12 +78,9 @@ def settings(model: nn.Module, args: TrainingArguments) -> dict[str, Any]:
 
 def _accumulation(model: Any) -> str:
     """How the Trainer weighs accumulated batches, if the model's loss is a mean over tokens."""
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    names = [kind.__name__ for kind in type(inner).__mro__]
-    if not any(name.endswith(LABELLING_TOKENS + CONTINUING) for name in names):
-        return ""
-    continues = any(name.endswith(CONTINUING) for name in names)
-    return "next-tokens" if continues and not inner.config.is_encoder_decoder else "tokens"
+    if continues_texts(model):
+        return "next-tokens"
+    return "tokens" if class_ends_with(model, LABELLING_TOKENS) else ""
 
 
 class Trainer(transformers.Trainer):

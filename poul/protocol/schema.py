@@ -1,5 +1,6 @@
 """All that is needed to turn another file's rows into the same record bytes. A released format."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -9,20 +10,25 @@ from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid, Unsupported
 from poul.protocol.layout import Field, Layout, Task
 from poul.protocol.limits import DEFAULT_LIMITS
-from poul.protocol.wire import Message, Name
+from poul.protocol.wire import Digest, Message, Name
 
 FORMAT = 1  # of every schema that needs nothing newer
 WIDE_FORMAT = 2  # of a table whose categories are 64-bit hashes
+TOKENS_FORMAT = 3  # of a schema with `tokens` or `padding`
 CATEGORY_BUCKETS = 128  # in format 1
 TEXT_BUCKETS = 2048
 MAX_COLUMNS = 20_000
 MAX_TEXT_COLUMNS = 200
 MAX_CLASSES = 10_000
 MAX_NAME = 400
+MOST_TOKENS = 32_768
 FREE_TEXT_BYTES = 128  # an auditor must accept more, such as many markers of missing values
 
 INPUT = "x"
 TARGET = "y"
+# A text's fields have the names of Transformers' arguments.
+TOKEN_IDS, TOKEN_MASK, NEXT_TOKENS = "input_ids", "attention_mask", "labels"
+IGNORED = -100  # the label of a token that the loss passes over, as in torch
 
 Kind = Literal["number", "date", "category", "text"]
 Names = Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_COLUMNS)]
@@ -37,12 +43,31 @@ class Column(Message, frozen=True):
         return self.kind in ("number", "date")
 
 
+Token = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class Tokens(Message, frozen=True):
+    """How a text becomes tokens. The layout has their greatest number."""
+
+    tokenizer: Digest  # of the base's tokenizer.json
+    pad: Token
+    end: Token | None = None  # follows a text that leaves room for it
+
+
+class Padding(Message, frozen=True):
+    """How a data set's lists of tokens are brought to one length."""
+
+    length: Annotated[int, msgspec.Meta(ge=2, le=MOST_TOKENS)]
+    pad: Token
+    continues: bool = False  # an item without labels has its own tokens as labels
+
+
 class Schema(Message, frozen=True, kw_only=True):
     """It travels in the model and in receipts, so it lists no values but the class names.
 
-    table   `columns` are the inputs and `labels` the target's columns
+    table   `columns` are the inputs and `labels` the target's columns; with `tokens`, one text
     arrays  one input `x` and a target `y`, from arrays or images; `resize` scales images to `x`
-    fields  one array for each field of the layout, taken as it is
+    fields  one array for each field of the layout, taken as it is but for `padding`
 
     `classes` names the outputs: the classes, the labels or the regression targets.
     """
@@ -57,6 +82,8 @@ class Schema(Message, frozen=True, kw_only=True):
     owner: Name | None = None
     na: Names = ()
     resize: bool = False
+    tokens: Tokens | None = None
+    padding: Padding | None = None
 
     @classmethod
     def for_arrays(cls, layout: Layout) -> "Schema":
@@ -67,12 +94,13 @@ class Schema(Message, frozen=True, kw_only=True):
         DEFAULT_LIMITS.check("document_bytes", len(data), "the size of the schema")
         plain = wire.unpack(data, "the schema")
         version = plain.get("format") if isinstance(plain, dict) else None
-        if isinstance(version, int) and version > WIDE_FORMAT:
+        if isinstance(version, int) and version > TOKENS_FORMAT:
             raise Unsupported(f"the schema has format {version}; a newer poul can read it")
         schema = wire.convert(plain, cls, "the schema")
         DEFAULT_LIMITS.check("record_bytes", schema.layout.record_bytes, "the size of a record")
         DEFAULT_LIMITS.check("items", schema.layout.outputs, "the number of outputs")
-        if schema.format != format_for(schema.layout) or not schema._fits_layout():
+        expected = TOKENS_FORMAT if schema.tokens or schema.padding else format_for(schema.layout)
+        if schema.format != expected or not schema._fits_layout():
             raise Invalid("the schema is malformed: its columns and classes do not fit its layout")
         return schema
 
@@ -82,6 +110,11 @@ class Schema(Message, frozen=True, kw_only=True):
     @property
     def target(self) -> Field | None:
         return next((field for field in self.layout.fields if field.role == "target"), None)
+
+    @property
+    def causal(self) -> bool:
+        """Whether the model learns to continue the texts."""
+        return self.tokens is not None and self.layout.task == "custom"
 
     @property
     def capacity(self) -> int:
@@ -98,6 +131,10 @@ class Schema(Message, frozen=True, kw_only=True):
 
     def _fits_layout(self) -> bool:
         layout = self.layout
+        if self.tokens and (self.source, [column.kind for column in self.columns]) != ("table", ["text"]):
+            return False
+        if self.padding and self.source != "fields":
+            return False
         if self.source == "fields":
             return len(self.classes) in (0, layout.outputs)
         if len(set(self.classes)) != layout.outputs or len(self.classes) != layout.outputs:
@@ -108,6 +145,9 @@ class Schema(Message, frozen=True, kw_only=True):
             allowed = {"classification": [1], "multilabel": [1, layout.outputs], "custom": [0]}
             if not self.columns or len(self.labels) not in allowed.get(layout.task, [layout.outputs]):
                 return False
+            if self.tokens:
+                length = math.prod(layout.fields[0].shape)
+                return length <= MOST_TOKENS and layout == token_layout(length, layout.task, layout.outputs)
             inputs = table_fields(self.columns, self.capacity)
         else:
             inputs = [Field(INPUT, layout.fields[0].dtype, layout.fields[0].shape)]
@@ -155,6 +195,12 @@ def target_fields(task: Task, outputs: int) -> list[Field]:
     if task == "regression":
         return [Field(TARGET, "float32", (outputs,), role="target", encoding="columns")]
     return []
+
+
+def token_layout(length: int, task: Task, outputs: int) -> Layout:
+    inputs = Field(TOKEN_IDS, "int32", (length,)), Field(TOKEN_MASK, "uint8", (length,))
+    targets = target_fields(task, outputs) or [Field(NEXT_TOKENS, "int32", (length,), role="target")]
+    return Layout((*inputs, *targets), task, outputs)
 
 
 def build_layout(inputs: Sequence[Field], task: Task, outputs: int) -> Layout:

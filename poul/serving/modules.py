@@ -87,11 +87,15 @@ def nested(outputs: Mapping[str, Any]) -> Any:
     return Outputs(parts)
 
 
-def bind(layout: Layout, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Tensor]:
-    """A call's arguments by field. One with a name of the model's own takes the next input that is free."""
-    symbolic = any(isinstance(value, torch.fx.Proxy) for value in (*values, *named.values()))
+def refuse_tracing(values: Sequence[Any]) -> None:
+    symbolic = any(isinstance(value, torch.fx.Proxy) for value in values)
     if symbolic or torch._C._get_tracing_state() or torch.compiler.is_exporting():
         raise InputError(UNTRACEABLE)
+
+
+def bind(layout: Layout, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Tensor]:
+    """A call's arguments by field. One with a name of the model's own takes the next input that is free."""
+    refuse_tracing([*values, *named.values()])
     inputs, targets = layout.named("input"), layout.named("target")
     named = {k: v for k, v in named.items() if v is not None and k not in HARMLESS_ARGUMENTS}
     bound = {name: named.pop(name) for name in (*inputs, *targets) if name in named}

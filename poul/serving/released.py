@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import msgspec
+import torch
 from torch import Tensor, nn
 
 from poul.engine.model import Model
 from poul.engine.network.recipe import as_network
 from poul.protocol.errors import InputError
-from poul.serving.modules import UNTRACEABLE, ProgramModule, as_input, bind
+from poul.serving.modules import UNTRACEABLE, ProgramModule, as_input, bind, refuse_tracing
 from poul.serving.rows import RowPredictor
 from poul.serving.stacked import StackedEnsemble
+from poul.serving.texts import padded_inputs
 
 
 class ReleasedModel(nn.Module):
@@ -33,14 +35,20 @@ class ReleasedModel(nn.Module):
 
     def forward(self, *values: Tensor, **named: Tensor) -> Any:
         """Takes a batch of each input field, in order or by name. Targets among them are passed over."""
-        return self._results(self._ensemble(**self._inputs(values, named)))
+        inputs, longest = self._inputs(values, named)
+        return self._results(self._ensemble(**inputs), longest)
 
     def predict(self, rows: Any) -> Any:
         """For a dict of cells, a dict with its `prediction` and any `probabilities`.
 
         For a list of dicts, or a pandas, Polars or Arrow table, a list of those.
+        A model of texts also takes a text, or a list of them.
         """
         return self._rows(rows)
+
+    def generate(self, prompt: str, max_new_tokens: int = 20) -> str:
+        """What a causal model finds likeliest to follow. To serve it, use `poul convert`."""
+        return self._rows.generate(prompt, max_new_tokens)
 
     def shard(self, number: int) -> nn.Module:
         """One shard. It gives the model's own output, and its `state_dict()` loads into the model's class."""
@@ -49,8 +57,9 @@ class ReleasedModel(nn.Module):
         network = self._ensemble.networks[number]
 
         def predict(*values: Tensor, **named: Tensor) -> Any:
-            arrays = {name: t.detach().cpu().numpy() for name, t in self._inputs(values, named).items()}
-            return self._results(network.predict(network.prepare(arrays)))
+            inputs, longest = self._inputs(values, named)
+            arrays = {name: t.detach().cpu().numpy() for name, t in inputs.items()}
+            return self._results(network.predict(network.prepare(arrays)), longest)
 
         return ProgramModule(network.program, network.tensors, predict).requires_grad_(False).eval()
 
@@ -60,12 +69,24 @@ class ReleasedModel(nn.Module):
     def __prepare_scriptable__(self) -> NoReturn:
         raise InputError(UNTRACEABLE)
 
-    def _results(self, output: Tensor) -> Any:
+    def _results(self, output: Tensor, longest: int) -> Any:
         """A tuple, if the run was sealed with several `outputs`."""
-        parts = self._ensemble.program.split(output)
+        parts, schema = self._ensemble.program.split(output), self._rows.schema
+        if longest:  # a result for each token is as long as the batch that was given
+            sealed = (schema.padding.length,) if schema.padding else schema.layout.fields[0].shape
+            parts = [p[:, :longest] if p.dim() > 2 and p.shape[1:2] == sealed else p for p in parts]
         return tuple(parts) if len(parts) > 1 else parts[0]
 
-    def _inputs(self, values: Sequence[Tensor], named: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _inputs(self, values: Sequence[Tensor], named: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], int]:
+        """Also the number of tokens that were given, if the records are texts."""
+        inputs = [field for field in self._layout.fields if field.role == "input"]
+        schema, longest = self._rows.schema, 0
+        if schema.tokens or schema.padding:
+            refuse_tracing([*values, *named.values()])
+            free = (field.name for field in inputs if field.name not in named)
+            given = dict(zip(free, values, strict=False)) | dict(named)
+            padded, longest = padded_inputs(schema, given)
+            given |= {name: torch.from_numpy(array) for name, array in padded.items()}
+            values, named = (), {field.name: given[field.name] for field in inputs if field.name in given}
         bound = bind(self._layout, values, named)
-        inputs = (field for field in self._layout.fields if field.role == "input")
-        return {f.name: as_input(f.name, bound[f.name], f.dtype, f.shape) for f in inputs}
+        return {f.name: as_input(f.name, bound[f.name], f.dtype, f.shape) for f in inputs}, longest

@@ -1,16 +1,20 @@
 """From rows of a table to answers, for a model of any learner."""
 
+import warnings
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
-from poul.data import Schema, read_as
+from poul.data import Options, Schema, read_as
 from poul.data.metrics import Predict
 from poul.data.predictions import answers_to, as_dict
 from poul.data.tables.grid import is_table
 from poul.data.tables.single import RowEncoder
+from poul.data.texts.tokenizer import Tokenizer
 from poul.engine.model import Model
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes
+from poul.serving.texts import continuation, text_rows
 
 FEW_ROWS = 64  # more are read sooner a column at a time
 
@@ -20,12 +24,15 @@ class RowPredictor:
         self.schema = Schema.from_bytes(model.schema)
         self._fits = self.schema.stores_like(model.recipe.layout)
         self._encoder, self._predict = RowEncoder(self.schema), predict
+        self._files = model.files
 
     def __call__(self, rows: Any) -> Any:
         if self.schema.source != "table":
             raise InputError("this model was not trained on a table; call it on a batch of tensors")
         if not self._fits:
             raise InputError("the model is damaged: its schema does not fit its program")
+        if self.schema.tokens and isinstance(rows, str):
+            return self([rows])[0]
         if isinstance(rows, Mapping):
             if column := next((name for name, cell in rows.items() if _is_column(cell)), None):
                 raise InputError(
@@ -34,8 +41,28 @@ class RowPredictor:
             return self([rows])[0]
         if hasattr(rows, "__len__") and not len(rows):
             return []
-        outputs = (self._predict(part) for part in self._encode(rows))
-        return [as_dict(answer) for part in outputs for answer in answers_to(self.schema, part)]
+        parts = self._encode_texts(rows) if self.schema.tokens else self._encode(rows)
+        return [as_dict(answer) for part in parts for answer in answers_to(self.schema, part, self._predict)]
+
+    def generate(self, prompt: str, most: int) -> str:
+        if not self.schema.causal or not self._fits:
+            raise InputError("only a causal model that was recorded with --text can continue a text")
+        return continuation(self.schema, self._tokenizer, self._predict, prompt, most)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer.sealed(self.schema, self._files or None)
+
+    def _encode_texts(self, rows: Any) -> Iterable[Bytes]:
+        name, tokenizer = self.schema.columns[0].name, self._tokenizer
+        listed = rows if isinstance(rows, list | tuple) else [None]
+        texts = [row.get(name) if isinstance(row, Mapping) else row for row in listed]
+        if all(isinstance(text, str) for text in texts):
+            return [text_rows(self.schema, tokenizer, texts)]
+        records = read_as(rows, self.schema, Options(base=self._files), labelled=False, ids="any")
+        for warning in records.warnings:
+            warnings.warn(warning, stacklevel=4)
+        return (chunk.rows for chunk in records.chunks())
 
     def _encode(self, rows: Any) -> Iterable[Bytes]:
         if not is_table(rows):

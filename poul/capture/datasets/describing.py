@@ -56,6 +56,17 @@ def describe(
     return msgspec.structs.replace(schema, layout=layout, columns=columns), warnings
 
 
+def target_keys(item: object, targets: Targets) -> Sequence[Key]:
+    if not isinstance(item, Mapping):
+        return list(_tuple_parts(item, targets)[1].values())
+    return [] if isinstance(targets, int) else _named_targets(item, targets)
+
+
+def _named_targets(item: Mapping[Any, Any], targets: Sequence[str] | str | None) -> list[str]:
+    named = [targets] if isinstance(targets, str) else targets
+    return [key for key in TARGET_KEYS if key in item][:1] if named is None else list(named)
+
+
 def _tuple_parts(item: object, targets: Targets) -> tuple[dict[str, Key], dict[str, Key]]:
     keys = keys_of(item)
     count = min(1, len(keys) - 1) if targets is None else targets
@@ -71,9 +82,8 @@ def _dict_parts(
 ) -> tuple[dict[str, Key], dict[str, Key]]:
     if isinstance(targets, int) or not all(isinstance(key, str) for key in item):
         raise InputError("dict items need text keys, and `targets` names some of them")
-    named = [targets] if isinstance(targets, str) else targets
-    keys = [key for key in TARGET_KEYS if key in item][:1] if named is None else list(named)
-    taken = [] if isinstance(model, str) else _arguments(model)
+    keys = _named_targets(item, targets)
+    taken = [] if isinstance(model, str) else arguments_of(model)
     # Transformers' collators rename `label` in the same way.
     renamed = {"label": "labels"} if "labels" in taken and "labels" not in item else {}
     rest = [key for key, value in item.items() if key not in keys and as_array(value) is not None]
@@ -82,7 +92,7 @@ def _dict_parts(
     return {key: key for key in inputs}, {renamed.get(key, key): key for key in keys}
 
 
-def _arguments(model: nn.Module) -> list[str]:
+def arguments_of(model: nn.Module) -> list[str]:
     """peft's wrapper hands what it does not name to the model inside."""
     inner = [model.get_base_model()] if hasattr(model, "get_base_model") else []  # type: ignore[operator]
     names = (name for module in (model, *inner) for name in inspect.signature(module.forward).parameters)

@@ -98,7 +98,8 @@ class _Reader:
         if array.shape != field.shape:
             raise InputError(
                 f"the {described(key)} of item {number} has the shape {array.shape}, not {field.shape}; give "
-                'every item one shape (for text, tokenize with padding="max_length" and truncation=True)'
+                "every item one shape. Only lists of tokens may differ in length, in a run that was sealed "
+                "with such items or with max_length="
             )
         return array
 

@@ -7,12 +7,17 @@ import click
 
 from poul.cli.auditor.options import limit_option
 from poul.cli.data_options import file_options
-from poul.cli.output import emit, existing_file, existing_path, json_option
+from poul.cli.output import emit, existing_file, existing_path, json_option, warn
 from poul.protocol.limits import Limits
 
 if TYPE_CHECKING:
     from poul.data import Options
     from poul.protocol.hashing import Bytes
+
+AS_TOKENS = (
+    "Your texts were compared as the model saw them: the first {:,} tokens of each. What follows those, and "
+    "what the tokenizer drops, such as letter case in some models, was not compared."
+)
 
 
 @click.command()
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--log", type=existing_path, help="The trainer's newest log.bin: has a release followed?")
 @click.option("--data", type=existing_path, help="Your own rows, with a header: does the receipt cover them?")
 @click.option("--key", metavar="KEY", help="The trainer's public key: a .pub file, or 64 hexadecimal digits.")
+@click.option("--base", metavar="MODEL", help="For texts: the pretrained model, by its name or its folder.")
 @limit_option
 @file_options
 @json_option
@@ -28,6 +34,7 @@ def command(
     log: Path | None,
     data: Path | None,
     key: str | None,
+    base: str | None,
     limits: Limits,
     options: "Options",
     as_json: bool,
@@ -39,10 +46,18 @@ def command(
     from poul.data import Schema, read_as
     from verifier.reporting.receipt import check_receipt, receipt_lines
 
-    def own_rows(schema: bytes) -> "Bytes":
+    caveats = []
+
+    def own_rows(stored: bytes) -> "Bytes":
         assert data
-        return read_as(data, Schema.from_bytes(schema), options, ids="any").rows()
+        schema = Schema.from_bytes(stored)
+        records = read_as(data, schema, dataclasses.replace(options, base=base), ids="any")
+        if schema.tokens:
+            caveats.append(AS_TOKENS.format(schema.layout.fields[0].shape[0]))
+            warn(records.warnings)
+        return records.rows()
 
     check = check_receipt(file, log=log, rows=own_rows if data else None, key=key, limits=limits)
-    emit(as_json, dataclasses.asdict(check), receipt_lines(check))
+    facts = dataclasses.asdict(check) | ({"caveats": caveats} if caveats else {})
+    emit(as_json, facts, [*receipt_lines(check), *caveats])
     sys.exit(check.exit_code)

@@ -1,5 +1,6 @@
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -114,7 +115,7 @@ def command(
     own_key = public_key(signer) if signer else None
     choices |= {"accept": _counts(choices["accept"]), "auditor_key": choices["auditor_key"] or own_key}
     with progress_bar("Replaying") as progress:
-        rows = (lambda schema: _rows(absent, schema, options)) if absent else None
+        rows = (lambda schema: _rows(absent, schema, options, choices["base"])) if absent else None
         result = verify(log, absent=rows, progress=progress, **choices)
     emit(as_json, result.to_json(), verdict_lines(result))
     report = _write_report(result, html, own_key) if html else None
@@ -123,9 +124,12 @@ def command(
     sys.exit(result.exit_code)
 
 
-def _rows(path: Path, schema: bytes, options: "Options") -> "Bytes":
+def _rows(path: Path, schema: bytes, options: "Options", bases: tuple[str, ...]) -> "Bytes":
     from poul.data import Schema, read_as
+    from verifier.core.opened.base import is_digest
 
+    places = [str(Path(b).parent) if Path(b).is_file() else b for b in bases if not is_digest(b)]
+    options = replace(options, base=places[0] if places else None)
     records = read_as(path, Schema.from_bytes(schema), options, ids="any")
     warn(records.warnings)
     return records.rows()

@@ -43,12 +43,13 @@ def command(
     """Add the records of DATA to a run and train only its last slice again."""
     from poul.data import read_as
     from poul.run import Run
+    from poul.trainer.operations.language import with_tokenizer
 
     run, forgotten = (
         Run.open(path, key=key, passphrase=ask_passphrase, base=base),
         forgotten_policy(readmit, skip_forgotten),
     )
-    records = read_as(data, run.schema, options, ids="required")
+    records = read_as(data, run.schema, with_tokenizer(options, path), ids="required")
     with progress_bar("Training") as progress:
         outcome = run.add(records, forgotten=forgotten, progress=progress, **compute)
     report(as_json, outcome)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @base_option
 @json_option
 def command(model: Path, data: Path | str, options: "Options", base: str | None, as_json: bool) -> None:
-    """Score a model on labelled data: accuracy, AUC and recall by class, or RMSE.
+    """Score a model on labelled data: accuracy, AUC and recall by class, RMSE, or perplexity.
 
     MODEL is a run or its model.safetensors. Columns of DATA match by name, in any order.
     """
@@ -31,7 +31,7 @@ def command(model: Path, data: Path | str, options: "Options", base: str | None,
     with applied(model, data, options, labelled=True, base=base) as (records, predict):
         figures = evaluate(records, predict)
     warnings = doubts(figures)
-    summary = regression_summary if figures["task"] == "regression" else class_summary
+    summary = {"regression": regression_summary, "causal": causal_summary}.get(figures["task"], class_summary)
     emit(as_json, {**figures, "warnings": [*records.warnings, *warnings]}, summary(figures))
     warn(warnings)
 
@@ -53,6 +53,11 @@ def class_summary(figures: dict[str, Any]) -> Iterator[str]:
     for name, count in figures["support"].items():
         recall, precision = (figure(figures[key][name], ".1%") for key in ("recall", "precision"))
         yield f"{name:<{width}}  {count:>9,}  {recall:>7}  {precision:>9}"
+
+
+def causal_summary(figures: dict[str, Any]) -> Iterator[str]:
+    yield f"Records     {figures['records']:,}"
+    yield f"Perplexity  {figure(figures['perplexity'], ',.2f')} over {figures['tokens']:,} tokens"
 
 
 def regression_summary(figures: dict[str, Any]) -> Iterator[str]:

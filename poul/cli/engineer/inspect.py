@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import data_options, data_source
+from poul.cli.data_options import data_source, text_options
 from poul.cli.output import emit, json_option, warn
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ MOST_LINES = 100
 
 @click.command()
 @click.argument("data", type=data_source)
-@data_options
+@text_options
 @json_option
 def command(data: Path | str, options: "Options", as_json: bool) -> None:
     """Show how a data file is read, before you record it.
@@ -48,6 +48,9 @@ def summary(result: dict[str, Any]) -> Iterator[str]:
 
 def described(column: dict[str, Any]) -> str:
     shape = f" {'x'.join(map(str, column['shape']))}" if "shape" in column else ""
+    if tokens := column.get("tokens"):
+        shape = f" of {tokens['mean']:.1f} tokens on average; the longest has {tokens['most']:,}"
+        shape += f" of the {tokens['bound']:,} allowed"
     return f"{column['kind']}{shape}" + (f", {column['missing']:,} missing" if column["missing"] else "")
 
 

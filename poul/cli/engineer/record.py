@@ -1,10 +1,11 @@
 import dataclasses
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from poul.cli.data_options import data_options, data_source
+from poul.cli.data_options import data_source, text_options
 from poul.cli.output import directory, emit, existing_file, json_option, warn
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.plan_options import plan_options
@@ -22,7 +23,8 @@ TRY_TREES = "Boosted trees usually learn a table better than this network: try -
 @click.command("record")
 @click.argument("data", type=data_source, required=False)
 @click.option("--out", type=directory, required=True, metavar="RUN", help="A new directory for the run.")
-@data_options
+@text_options
+@click.option("--lora", type=int, metavar="RANK", help="With --text: train LoRA adapters of this rank.")
 @plan_options
 @compute_options
 @click.option("--key", type=existing_file, help="Sign with this key; by default one is made in the run.")
@@ -37,6 +39,7 @@ def command(
     data: Path | str | None,
     out: Path,
     options: "Options",
+    lora: int | None,
     settings: dict[str, Any],
     key: Path | None,
     seed: int | None,
@@ -58,9 +61,9 @@ def command(
     from poul.trainer.train.coordinator import require_compute
 
     require_compute(cast("Compute", compute))
-    advice = []
+    advice, base = [], cast(str | None, options.base)
     if resume and Paths(out).log.exists():
-        run = Run.open(out, key=key, passphrase=ask_passphrase)
+        run = Run.open(out, key=key, passphrase=ask_passphrase, base=base)
         if data or settings:
             warn([f"{out} is sealed already: it goes on with the records and the plan of its seal"])
     elif nonce is not None:
@@ -75,6 +78,8 @@ def command(
         run = Run.create(
             out,
             data=records,
+            base=base,
+            lora=lora,
             key=key,
             passphrase=ask_passphrase,
             seed=seed,
@@ -93,7 +98,8 @@ def command(
         click.echo(expected.describe(compute["workers"]), err=True)
     with progress_bar("Training") as progress:
         outcome = run.train(nonce=nonce, progress=progress, **compute)
-    after = [f"Check it with `poul verify {Paths(out).log}`.", *advice]
+    accepting = f" --base {shlex.quote(base)}" if base else ""
+    after = [f"Check it with `poul verify {Paths(out).log}{accepting}`.", *advice]
     report(as_json, outcome, after=after, warned=run.warnings)
 
 

@@ -15,6 +15,7 @@ from poul.data.tables import columns
 from poul.data.tables.cells import ngram_counts
 from poul.data.tables.survey import Roles
 from poul.data.tables.targets import encode_classes
+from poul.data.texts.tokenizer import Tokenizer
 from poul.protocol.schema import TARGET, Column, Schema
 
 
@@ -30,10 +31,15 @@ class Notation:
 
 class Encoder:
     def __init__(
-        self, schema: Schema, inputs: Mapping[int, Column], roles: Roles, notation: Notation
+        self,
+        schema: Schema,
+        inputs: Mapping[int, Column],
+        roles: Roles,
+        notation: Notation,
+        tokenizer: Tokenizer | None,
     ) -> None:
         self.schema, self.inputs, self.roles, self.notation = schema, inputs, roles, notation
-        self._classes = ClassIndex(schema.classes)
+        self._classes, self._tokenizer = ClassIndex(schema.classes), tokenizer
         self._categories = {
             index: columns.category_encoder(column.name, notation.missing, wide=bool(schema.capacity))
             for index, column in inputs.items()
@@ -46,7 +52,7 @@ class Encoder:
         owners = ids if roles.owner is None else block.columns[roles.owner].names()
         risks = None if roles.risk is None else self._risks(block, roles.risk)
         arrays = self._inputs(block)
-        if target := self.schema.target:
+        if (target := self.schema.target) and not self.schema.causal:
             arrays[TARGET] = self._targets(block) if roles.labels else np.zeros((count, *target.shape))
         return Chunk(self.schema.layout.join(arrays), ids, owners, risks)
 
@@ -67,7 +73,9 @@ class Encoder:
         notation = self.notation
         for index, column in self.inputs.items():
             cells = block.columns[index]
-            if column.kind == "number":
+            if self._tokenizer:
+                texts |= self._tokenizer.arrays(list(cells))
+            elif column.kind == "number":
                 stacks["numbers"].append(self._numbers(block, index).astype(np.float32))
             elif column.kind == "date":
                 days = columns.dates(

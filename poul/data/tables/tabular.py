@@ -20,15 +20,19 @@ from poul.data.tables.profile import Profile
 from poul.data.tables.survey import Roles, Survey
 from poul.data.tables.table import Table
 from poul.data.tables.targets import LabelProfile, check_labels, decide_target
+from poul.data.texts.profile import TextProfile
+from poul.data.texts.tokenizer import Tokenizer
 from poul.data.words import fold, listed, shown
 from poul.protocol.errors import InputError
 from poul.protocol.schema import (
     MAX_TEXT_COLUMNS,
+    TOKENS_FORMAT,
     Column,
     Schema,
     build_layout,
     format_for,
     table_fields,
+    token_layout,
 )
 
 Guard = Callable[[Iterator[Block]], Iterator[Block]]
@@ -38,16 +42,23 @@ def read_table(source: Any, options: Options, *, labelled: bool) -> Records:
     """`source` is what `open_grid` takes."""
     guard = _guard(source)
     named = [*options.label_columns, options.id, options.owner, options.risk, *options.drop, *options.types]
-    table = _open(source, options, named)
-    roles, dropped = _declared_roles(table, options, labelled)
+    table = _open(source, options, [*named, options.text])
+    roles, dropped = _declared_roles(table, options, labelled and options.text is None)
     kinds = {table.require(name, "--type"): kind for name, kind in options.types.items()}
     taken = {*roles.labels, roles.id, roles.owner, roles.risk, *dropped}
     candidates = [index for index, name in enumerate(table.names) if name and index not in taken]
     candidates.sort(key=lambda index: (fold(table.names[index]), table.names[index]))
+    tokenizer = None
+    if options.text is not None:
+        options.refuse("--text, which is the only input", "category_capacity")
+        candidates = [table.require(options.text, "--text")]
+        if candidates[0] in taken:
+            raise InputError(f"column {shown(options.text)} is named twice, once by --text")
+        tokenizer = Tokenizer.choose(options)
     if options.task == "regression":
         kinds.update(dict.fromkeys(roles.labels, "number"))
     missing = parse.missing_markers(options.na)
-    survey = _survey(table, roles, candidates, kinds, options, options.task, missing, "distinct")
+    survey = _survey(table, roles, candidates, kinds, options, options.task, missing, "distinct", tokenizer)
 
     warnings = survey.warnings
     inputs = _decide_inputs(survey, candidates, warnings)
@@ -55,9 +66,12 @@ def read_table(source: Any, options: Options, *, labelled: bool) -> Records:
     columns = tuple(inputs.values())
     categories = sum(column.kind == "category" for column in columns)
     capacity = options.category_capacity or default_capacity(survey.count, categories)
-    layout = build_layout(table_fields(columns, capacity), task, len(classes))
+    if tokenizer:
+        layout = token_layout(tokenizer.length, task, len(classes))
+    else:
+        layout = build_layout(table_fields(columns, capacity), task, len(classes))
     schema = Schema(
-        format=format_for(layout),
+        format=TOKENS_FORMAT if tokenizer else format_for(layout),
         source="table",
         layout=layout,
         classes=classes,
@@ -66,6 +80,7 @@ def read_table(source: Any, options: Options, *, labelled: bool) -> Records:
         id=None if roles.id is None else table.names[roles.id],
         owner=None if roles.owner is None else table.names[roles.owner],
         na=tuple(sorted(missing - parse.MISSING)),
+        tokens=tokenizer.tokens if tokenizer else None,
     )
     if roles.id is None:
         warnings.append(f"{NUMBERED} Name a column of lasting ids with --id.")
@@ -94,7 +109,8 @@ def read_table_as(source: Any, schema: Schema, options: Options, labelled: bool,
     kinds: dict[int, str] = {index: column.kind for index, column in inputs.items()}
     kinds.update(dict.fromkeys(roles.labels, "number" if schema.layout.task == "regression" else "category"))
     missing = parse.missing_markers([*schema.na, *options.na])
-    survey = _survey(table, roles, list(inputs), kinds, options, schema.layout.task, missing, rule)
+    tokenizer = Tokenizer.sealed(schema, options.base) if schema.tokens else None
+    survey = _survey(table, roles, list(inputs), kinds, options, schema.layout.task, missing, rule, tokenizer)
     for index, column in inputs.items():
         check_cells(survey.profiles[index], column.kind, table.grid, can_retype=False)
     warnings = survey.warnings
@@ -140,11 +156,14 @@ def _survey(
     task: str | None,
     missing: frozenset[str],
     rule: IdRule,
+    tokenizer: Tokenizer | None,
 ) -> Survey:
     width = len(table.names)
     profiles = {
         index: Profile(table.names[index], kinds.get(index), options, missing, width) for index in inputs
     }
+    if tokenizer:
+        profiles = {inputs[0]: TextProfile(table.names[inputs[0]], tokenizer, options)}
     if roles.risk is not None:
         profiles[roles.risk] = Profile(table.names[roles.risk], "number", options, missing, width)
     tagged = task == "multilabel" and len(roles.labels) == 1
@@ -214,7 +233,14 @@ def _records(
     orders = date_orders(profiles("date"), table.grid, warnings)
     if survey.rule != "any":  # records to learn from
         warnings += overflow(list(profiles("category").values()), schema.capacity)
-    encoder = Encoder(schema, inputs, roles, Notation(missing, marks, orders, options.date_format))
+    tokenizer = None
+    if isinstance(texts := survey.profiles[min(inputs)], TextProfile):
+        tokenizer = texts.tokenizer
+        if survey.rule != "any":
+            texts.check(table.grid)
+        warnings += texts.warnings(table.grid, sealed=options.text is None)
+    notation = Notation(missing, marks, orders, options.date_format)
+    encoder = Encoder(schema, inputs, roles, notation, tokenizer)
 
     def chunks() -> Iterator[Chunk]:
         start = 0

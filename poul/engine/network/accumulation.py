@@ -7,9 +7,8 @@ import numpy as np
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Field, Layout
 from poul.protocol.plan import Plan
+from poul.protocol.schema import IGNORED
 from poul.protocol.tables import Table
-
-IGNORED = -100  # the label of a token that the loss passes over, as in torch
 
 # The first position whose label counts. A causal model is never asked for a text's first token.
 ACCUMULATIONS: Table[int] = Table("accumulation", {"tokens/1": 0, "next-tokens/1": 1})

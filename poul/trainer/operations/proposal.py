@@ -25,6 +25,7 @@ from poul.protocol.layout import Layout, Task
 from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import TREES, Plan
 from poul.support.pretrained import base_directory, hub_name, published_digests
+from poul.trainer.operations.language import with_tokenizer
 from poul.trainer.settings import TREES_MODEL, make_plan, make_tree_plan, usable
 
 
@@ -110,28 +111,37 @@ def release_doubts(stored: bytes, plan: Plan, settings: Mapping[str, Any]) -> li
 
 
 def first_records(
-    data: Data, labels: Labels, model: Any, loss: object, targets: Any, task: Task | None
+    data: Data,
+    labels: Labels,
+    model: Any,
+    loss: object,
+    targets: Any,
+    task: Task | None,
+    max_length: int | None = None,
 ) -> Records:
     if not isinstance(model, str):
         _require_module(model)
     if isinstance(data, Records):
-        _refuse_beside_records(**labels._asdict(), targets=targets, task=task)
+        _refuse_beside_records(**labels._asdict(), targets=targets, task=task, max_length=max_length)
         return data
     if is_table(data) and not isinstance(data, Sequence):  # a list of dicts is a data set of tensors
         if not targets or isinstance(targets, int):
             raise InputError("name the table's label column with targets=")
         label = targets if isinstance(targets, str) else tuple(targets)
-        return read(data, Options(label=label, task=task, **labels.as_columns()))
+        return read(data, Options(label=label, task=task, max_length=max_length, **labels.as_columns()))
     from poul.capture.datasets.describing import describe
+    from poul.capture.datasets.lengths import first_padded
     from poul.capture.datasets.reading import read_dataset
 
+    if padded := first_padded(data, labels, model, loss, targets, task, max_length):
+        return padded
     apart = [key for key in labels if isinstance(key, str)]
     schema, warnings = describe(data, model, loss, targets, task, apart)
     records = read_dataset(data, schema, *labels)
     return dataclasses.replace(records, warnings=[*warnings, *records.warnings])
 
 
-def further_records(data: Data, labels: Labels, schema: Schema) -> Records:
+def further_records(data: Data, labels: Labels, schema: Schema, root: Path) -> Records:
     if isinstance(data, Records):
         _refuse_beside_records(**labels._asdict())
         return data
@@ -141,10 +151,11 @@ def further_records(data: Data, labels: Labels, schema: Schema) -> Records:
                 "this run was recorded from a table; add a pandas, Polars or Arrow table, "
                 "or poul.data.read_as(path, run.schema)"
             )
-        return read_as(data, schema, Options(**labels.as_columns()), ids="required")
+        return read_as(data, schema, with_tokenizer(Options(**labels.as_columns()), root), ids="required")
+    from poul.capture.datasets.lengths import further_padded
     from poul.capture.datasets.reading import read_dataset
 
-    return read_dataset(data, schema, *labels)
+    return further_padded(data, labels, schema) if schema.padding else read_dataset(data, schema, *labels)
 
 
 def _refuse_beside_records(**arguments: object) -> None:

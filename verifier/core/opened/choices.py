@@ -60,8 +60,11 @@ def count_choices(seal: Seal, recipe: Recipe, stored_schema: bytes, limits: Limi
     unused = [] if schema.source == "table" else columns
     text = sum(len(name.encode()) + 1 for name in (*schema.na, *unused))
     text += sum(max(0, len(name.encode()) - LONG_NAME) for name in names)
+    if schema.tokens and schema.tokens.tokenizer not in (file.digest for file in recipe.pretrained.files):
+        text += len(schema.tokens.tokenizer)  # the auditor's base does not vouch for it
+    marks = 2 * bool(schema.tokens) + bool(schema.padding)  # the tokens that pad and end a text
     return Choices(
-        constants=recipe.constant_count + max(0, len(settings) - PLAN_NUMBERS) + scales,
+        constants=recipe.constant_count + max(0, len(settings) - PLAN_NUMBERS) + scales + marks,
         text=text + max(0, _word_bytes(seal.program, limits) - PROGRAM_WORDS),
         program_bytes=len(seal.program),
         schema_bytes=len(stored_schema),

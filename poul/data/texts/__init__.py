@@ -1,0 +1,1 @@
+"""A column of texts as a pretrained model's tokens."""

@@ -1,0 +1,144 @@
+"""From texts to a record's tokens, as docs/spec/records.md defines it. It needs `tokenizers` alone."""
+
+import json
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poul.data.options import Base, Options
+from poul.data.words import INVISIBLE
+from poul.protocol.errors import InputError
+from poul.protocol.pretrained import file_digest
+from poul.protocol.schema import IGNORED, MOST_TOKENS, NEXT_TOKENS, TOKEN_IDS, TOKEN_MASK, Schema, Tokens
+from poul.support.pretrained import base_directory
+
+TOKENIZER, CONFIG = "tokenizer.json", "config.json"
+DEFAULT_LENGTH = 128
+TEXTS_AT_ONCE = 512
+
+
+def tidied(text: str) -> str:
+    """Undoes what saving a file may do to a text."""
+    lines = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+    return lines.strip().strip(INVISIBLE).strip()
+
+
+def length_bound(config: Mapping[str, Any], declared: int | None, option: str) -> int:
+    """It is sealed, so it comes from the user or from the model's configuration, and never from the texts."""
+    most = min(MOST_TOKENS, _number(config, "max_position_embeddings", "n_positions") or MOST_TOKENS)
+    if declared is not None and (not isinstance(declared, int) or not 2 <= declared <= most):
+        raise InputError(f"{option} must be a number of tokens from 2 to {most:,} for this model")
+    return declared or min(DEFAULT_LENGTH, most)
+
+
+def pad_token(config: Mapping[str, Any]) -> int:
+    return _number(config, "pad_token_id", "eos_token_id") or 0
+
+
+class Tokenizer:
+    def __init__(self, stored: bytes, tokens: Tokens, length: int) -> None:
+        self.tokens, self.length, self._library = tokens, length, _parsed(stored)
+        self._room = length - self._library.num_special_tokens_to_add(False)
+        if self._room < 1:
+            raise InputError(f"a length of {length} leaves no room beside this tokenizer's own marks")
+
+    @classmethod
+    def choose(cls, options: Options) -> "Tokenizer":
+        """For a new schema. Nothing here depends on the texts."""
+        if options.base is None:
+            raise InputError("--text needs --base MODEL: a pretrained model's name on the hub, or its folder")
+        stored, config = _file(options.base, TOKENIZER), _config(options.base)
+        length = length_bound(config, options.max_length, "--max-length")
+        end = None if options.label_columns else _number(config, "eos_token_id")
+        return cls(stored, Tokens(file_digest(stored), pad_token(config), end), length)
+
+    @classmethod
+    def sealed(cls, schema: Schema, base: Base | None) -> "Tokenizer":
+        assert schema.tokens
+        if base is None:
+            raise InputError(
+                "the records are texts, stored as a pretrained model's tokens. Name that model with "
+                "--base MODEL (base= in Python): its name on the hub, or its folder"
+            )
+        stored = _file(base, TOKENIZER)
+        if file_digest(stored) != schema.tokens.tokenizer:
+            raise InputError(
+                f"the {TOKENIZER} of {_named(base)} is not the one that the run was sealed with; "
+                "give the same model with --base, in the version that the trainer used"
+            )
+        return cls(stored, schema.tokens, schema.layout.fields[0].shape[0])
+
+    def encode(self, texts: Sequence[str]) -> Iterator[tuple[list[int], int]]:
+        """Each text's tokens, and the length that would hold all of them."""
+        library, end = self._library, self.tokens.end
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            some = [tidied(text) for text in texts[start : start + TEXTS_AT_ONCE]]
+            for encoding in library.encode_batch_fast(some, add_special_tokens=False):
+                needed = len(encoding) + self.length - self._room
+                encoding.truncate(self._room)
+                ids = library.post_process(encoding).ids
+                if end is not None and len(ids) < self.length and ids[-1:] != [end]:
+                    ids.append(end)
+                yield ids or [self.tokens.pad], needed
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._library.decode(ids))
+
+    def arrays(self, texts: Sequence[str]) -> dict[str, NDArray[Any]]:
+        return self.padded([ids for ids, _ in self.encode(texts)])
+
+    def padded(self, sequences: Sequence[Sequence[int]]) -> dict[str, NDArray[Any]]:
+        """The fields of a record. A classifier's layout passes over the last."""
+        mask = np.arange(self.length) < np.array([len(ids) for ids in sequences])[:, None]
+        tokens = np.full(mask.shape, self.tokens.pad, np.int32)
+        tokens[mask] = [token for ids in sequences for token in ids]
+        return {TOKEN_IDS: tokens, TOKEN_MASK: mask, NEXT_TOKENS: np.where(mask, tokens, IGNORED)}
+
+
+def _parsed(stored: bytes) -> Any:
+    try:
+        import tokenizers
+    except ImportError:
+        raise InputError("reading texts needs the tokenizers package: pip install tokenizers") from None
+    try:
+        library = tokenizers.Tokenizer.from_buffer(stored)
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"the base's {TOKENIZER} cannot be read; download it again") from error
+    library.no_padding()
+    library.no_truncation()
+    if getattr(library.model, "dropout", None):
+        library.model.dropout = None
+    return library
+
+
+def _named(base: Base) -> str:
+    return "the base" if isinstance(base, Mapping) else str(base)
+
+
+def _file(base: Base, name: str) -> bytes:
+    try:
+        return base[name] if isinstance(base, Mapping) else Path(base_directory(base), name).read_bytes()
+    except (KeyError, FileNotFoundError):
+        raise InputError(
+            f"{_named(base)} has no {name}; load the model and its tokenizer in Transformers, and write "
+            "both to one folder with save_pretrained"
+        ) from None
+
+
+def _config(base: Base) -> Mapping[str, Any]:
+    stored = _file(base, CONFIG)
+    try:
+        return dict(json.loads(stored))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the {CONFIG} of {_named(base)} is not a JSON object; download it again") from error
+
+
+def _number(config: Mapping[str, Any], *keys: str) -> int | None:
+    """The first that the configuration has. It may list several ends of a text."""
+    values = (config.get(key) for key in keys)
+    firsts = (value[0] if isinstance(value, list) and value else value for value in values)
+    return next((value for value in firsts if isinstance(value, int) and 0 <= value < 2**31), None)

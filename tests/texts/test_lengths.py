@@ -1,0 +1,61 @@
+import pytest
+import torch
+from torch import nn
+
+import poul
+import verifier
+from tests.hooks.models import twin
+
+transformers = pytest.importorskip("transformers")
+
+from poul.hooks.transformers import Trainer, settings  # noqa: E402
+from tests.hooks.test_transformers import arguments  # noqa: E402
+
+
+def lists(lengths):
+    return [[4 + (length + n) % 6 for n in range(length)] for length in lengths]
+
+
+def test_a_causal_model_takes_bare_token_lists_of_any_length(decoder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(decoder)
+    args = arguments(per_device_train_batch_size=2, gradient_accumulation_steps=2, num_train_epochs=1)
+    data = [{"input_ids": ids} for ids in lists([2, 5, 9, 3, 20, 4])]
+    with pytest.warns(UserWarning, match="1 text is cut to 16 tokens; the longest has 20"):
+        run = poul.Run.create(
+            "run", data=data, model=model, base=decoder, shards=1, slices=1, **settings(model, args)
+        )
+    other = twin(run)
+    trainer = Trainer(model, args, run=run)
+    trainer.train()
+    assert trainer.outcome.model_digest == other.train().model_digest
+
+    short, long = lists([3, 7])
+    logits = poul.load("run")(input_ids=[short, long])
+    assert logits.shape[:2] == (2, 7)
+    torch.testing.assert_close(
+        logits[0, :3], model.eval()(torch.tensor([short])).logits[0], atol=2e-3, rtol=0
+    )
+
+    run.add([{"input_ids": ids} for ids in lists([6, 6])], ids=["a", "b"])
+    result = verifier.verify("run", base=decoder)
+    assert (result.verdict, result.assurance) == ("accept", "exact")
+
+
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(10, 2, padding_idx=0)
+
+    def forward(self, ids):
+        return self.words(ids).sum(1)
+
+
+def test_tuples_are_padded_with_zeros_and_the_user_is_told():
+    data = [(ids, n % 2) for n, ids in enumerate(lists([1, 2, 3, 4]))]
+    run = poul.Run.create("run", data=data, model=Bag(), max_length=6, shards=1, slices=1)
+    assert any("padded with 0 to 6 tokens" in warning for warning in run.warnings)
+    run.train()
+    model = poul.load("run")
+    assert torch.equal(model([[4, 5]]), model(torch.tensor([[4, 5, 0, 0, 0, 0]])))
+    with pytest.raises(poul.InputError, match="whole numbers"):
+        model([[0.5]])
