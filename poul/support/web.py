@@ -25,7 +25,7 @@ def require_service_extra(command: str) -> None:
         for name in ("fastapi", "uvicorn", "prometheus_client"):
             importlib.import_module(name)
     except ImportError as error:
-        raise InputError(f"`poul {command}` needs {name}: install poul with the extra `service`") from error
+        raise InputError(f"`poul {command}` needs {name}: pip install 'poul[service]'") from error
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -86,7 +86,7 @@ def _visible(value: object) -> object:
     return "\n".join(map(visible, value.split("\n"))) if type(value) is str else value
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     """Messages mark a command with backticks."""
     return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", escape(visible(text))))
 
@@ -101,7 +101,7 @@ def _render(name: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "chance": percent, "ranges": ranges, "n": "{:,}".format}
-    environment.filters["prose"] = _prose
+    environment.filters["prose"] = prose
     return environment.get_template(name).render(values, deadlines=DEADLINES)
 
 

@@ -1,0 +1,72 @@
+"""What the operator chooses."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from poul.protocol.errors import InputError
+from poul.service.identities import Identities
+from poul.support.keys import Passphrase
+from poul.trainer.store.names import Similar
+from poul.trainer.train.coordinator import Compute
+
+HOUR = 3600
+DAY = 24 * HOUR
+TOKEN_VARIABLE = "POUL_TOKEN"
+SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Spans of time are in seconds."""
+
+    runs: Sequence[Path]
+    token: str = field(repr=False)
+    url: str  # under which clients reach the service
+    state: Path
+    every: float = DAY
+    margin: float = 7 * DAY
+    keep_receipts: float = 30 * DAY
+    after_release: str | None = None
+    command_timeout: float = HOUR
+    callback_hosts: Sequence[str] = ()
+    identities: Identities = field(default_factory=Identities)
+    similar: Similar | None = None
+    rate: float = 500
+    controller_id: str = "controller"
+    signing_key: Path | None = None
+    signing_certificate: Path | None = None
+    key: Path | None = None
+    passphrase: Passphrase = field(default=None, repr=False)
+    compute: Compute = field(default_factory=Compute)
+
+    def __post_init__(self) -> None:
+        if len(self.token) < SHORTEST_TOKEN or not re.fullmatch("[!-~]+", self.token):
+            raise InputError(
+                f"set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} ASCII characters without "
+                "spaces, such as the output of `openssl rand -hex 32`"
+            )
+        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?(/[\w./~-]*)?", self.url, re.ASCII):
+            raise InputError(f"{self.url!r} is not an address like https://privacy.example.com")
+        if bool(self.signing_key) != bool(self.signing_certificate):
+            raise InputError("give both --signing-key and --signing-certificate, or neither")
+        for run in self.runs:
+            if self.state.resolve().is_relative_to(run.resolve()):
+                raise InputError(f"the state holds receipts, so it cannot lie inside {run}; use --state")
+
+    @property
+    def domain(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def receipts(self) -> Path:
+        return self.state / "receipts"
+
+    @property
+    def certificates(self) -> Path:
+        return self.state / "certificates"
+
+    def link(self, path: str) -> str:
+        return self.url.rstrip("/") + path

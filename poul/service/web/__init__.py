@@ -1,0 +1,1 @@
+"""The routes, and the gate in front of them."""

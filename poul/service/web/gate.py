@@ -1,0 +1,70 @@
+"""What every call passes first: the rate limit, the token, and the access log."""
+
+import base64
+import hmac
+import time
+from contextlib import suppress
+
+from poul.service.errors import log
+from poul.service.metrics import Metrics
+from poul.service.settings import Settings
+from poul.support.web import Application, Message, Rate, Receive, Send, refuse
+
+HEALTH = "/health"
+OPEN = (HEALTH, "/v2/discovery", "/v1/discovery", "/v2/certificate.pem")
+PUBLIC = "/public/"
+PAGES = ("/", "/docs", "/openapi.json")
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+NEEDS_TOKEN = "this needs the service's token, in the header `Authorization: Bearer TOKEN`"
+
+
+def is_open(path: str) -> bool:
+    return path in OPEN or f"{path}/".startswith(PUBLIC)
+
+
+class Gate:
+    """A path needs the token unless it is listed here. Routes find `has_token` in the scope."""
+
+    def __init__(self, application: Application, settings: Settings, metrics: Metrics) -> None:
+        self._application, self._token, self._metrics = application, settings.token.encode(), metrics
+        # Strangers share a rate of their own, so that they cannot crowd out requests.
+        self._rates = {True: Rate(settings.rate), False: Rate(settings.rate)}
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._application(scope, receive, send)
+        began = time.perf_counter()
+
+        async def answer(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *HEADERS]
+                self._note(scope, message["status"], time.perf_counter() - began)
+            await send(message)
+
+        path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
+        is_page = reads and path in PAGES
+        scope["has_token"] = self._has_token(dict(scope["headers"]).get(b"authorization", b""), is_page)
+        if path != HEALTH and not self._rates[scope["has_token"]].allows():
+            await refuse(answer, 429, "too many calls; try again in a second", {"retry-after": "1"})
+        elif scope["has_token"] or (reads and is_open(path)):
+            await self._application(scope, receive, answer)
+        else:
+            challenge = 'Basic realm="poul: the password is the token"' if is_page else "Bearer"
+            await refuse(answer, 401, NEEDS_TOKEN, {"www-authenticate": challenge})
+
+    def _has_token(self, header: bytes, is_page: bool) -> bool:
+        """A browser adds a password to calls that other sites provoke too, so it opens only the pages."""
+        scheme, _, given = header.partition(b" ")
+        if scheme.lower() == b"basic" and is_page:
+            with suppress(ValueError):
+                return hmac.compare_digest(base64.b64decode(given).partition(b":")[2], self._token)
+        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
+
+    def _note(self, scope: Message, status: int, seconds: float) -> None:
+        """Only the route's pattern. A path, a query or a client's address could name a person."""
+        method = scope["method"] if scope["method"] in METHODS else "-"
+        route = getattr(scope.get("route"), "path", "-")
+        self._metrics.answers.labels(method, route, status).inc()
+        self._metrics.waits.labels(method, route).observe(seconds)
+        log.info("%s %s %d %.0f ms", method, route, status, 1000 * seconds)
