@@ -13,6 +13,7 @@ from poul.protocol.layout import Task
 from poul.protocol.log.entries import Nonce
 from poul.support.keys import Passphrase
 from poul.trainer.entropy import Entropy
+from poul.trainer.journal import stamping
 from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.writer import Access, Writer, writing
 from poul.trainer.operations import add, advice, forget, proposal, repair, restore, rotate, seal, upgrade
@@ -20,6 +21,7 @@ from poul.trainer.operations.export import Exported, export
 from poul.trainer.operations.language import for_texts
 from poul.trainer.operations.proposal import Base, ClassWeights, Data, Labels
 from poul.trainer.operations.status import Status, status
+from poul.trainer.operations.timestamp import timestamp
 from poul.trainer.outcome import Outcome, attempting, outcome
 from poul.trainer.settings import Settings
 from poul.trainer.store.intake import Forgotten
@@ -73,6 +75,7 @@ class Run:
         supersedes: Location | None = None,
         forgotten: Forgotten = "refuse",
         similar_names: Similar | None = None,
+        timestamp_url: str | None = None,
         **settings: Unpack[Settings],
     ) -> "Run":
         """Seal the plan, the model and the records. Training is still owed afterwards.
@@ -82,6 +85,7 @@ class Run:
         """
         run = cls(Access(Path(path), _optional_path(key), passphrase))
         seal.require_free(run.path)
+        authority = None if timestamp_url is None else stamping.usable_url(timestamp_url)
         model, settings = for_texts(data, model, base, lora, settings)
         plan = proposal.plan_for(settings, optimizer, model)
         outputs, task = proposal.released_results(plan, data, outputs, task)
@@ -120,7 +124,10 @@ class Run:
         fresh = [] if isinstance(model, str) or base is not None else [proposal.FRESH_WEIGHTS]
         doubts = proposal.release_doubts(program, plan, settings)
         run.warnings = [*records.warnings, *fresh, *doubts, *seal.seal(run._access, proposed)]
+        if authority:
+            stamping.remember(run.path, authority)
         with writing(run._access):
+            stamping.wish(run.path)
             return run
 
     @classmethod
@@ -217,6 +224,11 @@ class Run:
         """Sign from now on with the key in that file, or with a fresh one kept in the run."""
         rotate.rotate(self._access, _optional_path(key), passphrase)
         self._access = Access(self.path, None, passphrase)
+        return self.status()
+
+    def timestamp(self, url: str | None = None) -> Status:
+        """Wait for an RFC 3161 token of the newest head. With `url`, use that authority from now on."""
+        timestamp(self._access, url)
         return self.status()
 
     def export(self, out: Location, *, challenge: Location | None = None, device: str = "cpu") -> Exported:

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from poul.cli.output import printable
+from poul.cli.output import printable, warn
 from poul.protocol.errors import PoulError
 
 # Each command, and the package that holds its module.
@@ -19,7 +19,7 @@ COMMANDS = {
     name: package
     for package, names in {
         "engineer": "inspect plan record forget add status repair restore rotate upgrade "
-        "export keygen predict evaluate convert",
+        "timestamp export keygen predict evaluate convert",
         "auditor": "verify show head challenge certificate receipt receipt-page selftest",
         "research": "demo spoof study probe",
     }.items()
@@ -72,7 +72,10 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _exit_codes():
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            if stamping := sys.modules.get("poul.trainer.journal.stamping"):  # no auditor's command loads it
+                warn(stamping.finish())
+            return result
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

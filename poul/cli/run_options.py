@@ -17,6 +17,9 @@ Command = Callable[..., Any]
 
 key_option = click.option("--key", type=existing_file, help="The signing key's file, if it has moved.")
 base_option = click.option("--base", metavar="DIR|NAME", help="The pretrained base, if it has moved.")
+timestamp_option = click.option(
+    "--timestamp-url", metavar="URL", help="Have this RFC 3161 authority date each new head, from now on."
+)
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -15,6 +15,7 @@ from poul.protocol.log.entries import Entry, Request, Roster
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.schedule import stage_sizes, stage_steps
 from poul.support.wording import counted
+from poul.trainer.journal import stamping
 from poul.trainer.journal.inspection import Inspection
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.journal.writer import Writer
@@ -67,6 +68,7 @@ def standing(ledger: Ledger, inspection: Inspection) -> Outcome:
 
 
 def outcome(writer: Writer, results: Sequence[ShardResult] = (), warnings: Iterable[str] = ()) -> Outcome:
+    stamping.wish(writer.paths.root)  # for a head whose token an earlier command did not get
     starts = [result.started for result in results if result.started]
     seconds, now = time.time() - min(starts) if starts else 0.0, standing(writer.ledger, writer.inspection)
     warnings = [*warnings, *writer.warnings, *now.warnings]

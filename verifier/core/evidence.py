@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import BASE, EVIDENCE, SECRET, opening_name, shard_directory, stage_stem
+from poul.protocol.files.timestamps import LONGEST_TOKEN, TIMESTAMPS, token_name
 from poul.protocol.rulebook import Rulebook
 from verifier.core.audit import Audit
 from verifier.core.opened.base import unaccepted_base
@@ -57,6 +59,7 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
 
 def _check_files(audit: Audit, book: Rulebook, sought: Sought | None) -> Iterator[Finding]:
     evidence, setting, names = audit.evidence, audit.setting, audit.bundle.evidence_names()
+    names -= set(_bounded_tokens(audit, names))
     if book.live and not names:
         raise Missing(f"there is no {EVIDENCE}/ beside the log; --log-only checks a log alone")
     by_directory, tasks, sizes = defaultdict(set), [], book.sizes
@@ -85,6 +88,14 @@ def _check_files(audit: Audit, book: Rulebook, sought: Sought | None) -> Iterato
         audit.open -= found.discharged
         yield from found.findings
     yield from _check_leftovers(audit, book, names - ({BASE} if setting.recipe.stored_digests else set()))
+
+
+def _bounded_tokens(audit: Audit, names: set[str]) -> Iterator[str]:
+    """An export may hold one small file for each head, be it a token or not. A note gives their size."""
+    for name in names.intersection(map(token_name, audit.log.heads if audit.log else ())):
+        with suppress(Invalid, Undecidable):
+            audit.bundle.read(name, LONGEST_TOKEN)
+            yield name
 
 
 def _check_packing(audit: Audit) -> Iterator[Finding]:
@@ -152,7 +163,8 @@ def _check_leftovers(audit: Audit, book: Rulebook, names: set[str]) -> Iterator[
 def _litter_bytes(audit: Audit, book: Rulebook, name: str) -> int | None:
     """The size of a file manager's own small file. None for anything that only borrows its name."""
     folder, _, own = name.rpartition("/")
-    if own not in LITTER or folder not in ("", EVIDENCE, *map(shard_directory, book.membership.used_shards)):
+    shards = map(shard_directory, book.membership.used_shards)
+    if own not in LITTER or folder not in ("", EVIDENCE, TIMESTAMPS, *shards):
         return None
     try:
         data = audit.bundle.read(name, LITTER_BYTES)

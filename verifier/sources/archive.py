@@ -13,10 +13,12 @@ from typing import Any
 
 from poul.protocol.errors import InputError, Invalid, Missing, Undecidable, Unsupported
 from poul.protocol.files.evidence import EVIDENCE, LOG, MODEL
+from poul.protocol.files.timestamps import TIMESTAMPS
 from poul.protocol.limits import Limits
 from verifier.sources.bundle import SHARD_DIRECTORY, Bundle
 from verifier.sources.packing import packing_bytes
 
+FOLDERS = (EVIDENCE, TIMESTAMPS)
 SMALL_ARCHIVE = 1 << 24  # may expand by any ratio
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, RuntimeError)
 
@@ -108,11 +110,14 @@ class Archive(Bundle):
             raise _torn(f"{name} in the ZIP", "its checksum differs")
         return data
 
+    def _token_names(self) -> Iterator[str]:
+        return iter(self._archive.NameToInfo)
+
     def _evidence_names(self) -> Iterator[str]:
         """All that is not the log or the model must be accounted for as evidence."""
         for member in self._archive.infolist():
             name = member.filename
-            folder = name == f"{EVIDENCE}/" or (member.is_dir() and SHARD_DIRECTORY.fullmatch(name[:-1]))
+            folder = member.is_dir() and (name[:-1] in FOLDERS or SHARD_DIRECTORY.fullmatch(name[:-1]))
             if name not in (LOG, MODEL) and not (folder and not member.file_size):
                 yield name
 

@@ -5,14 +5,15 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from poul.protocol.errors import Invalid, Missing
 from poul.protocol.files.evidence import EVIDENCE, LOG, MODEL
 from poul.protocol.files.tensors import Tensors, load_tensors
+from poul.protocol.files.timestamps import TIMESTAMPS, token_size
 from poul.protocol.limits import Limits
 
 SHARD_DIRECTORY = re.compile(rf"{EVIDENCE}/shard-[0-9]{{1,5}}")
@@ -54,6 +55,10 @@ class Bundle(AbstractContextManager["Bundle"], ABC):
             names.add(name)
         return names
 
+    def stamped(self, heads: Container[int]) -> list[int]:
+        """The sizes of those heads that have a file under a token's name."""
+        return sorted(size for size in map(token_size, self._token_names()) if size and size in heads)
+
     def packing_bytes(self) -> int:
         """Those around the files that are bounded but not read. Raises `Undecidable` for any others."""
         return 0
@@ -76,6 +81,9 @@ class Bundle(AbstractContextManager["Bundle"], ABC):
 
     @abstractmethod
     def _evidence_names(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def _token_names(self) -> Iterator[str]: ...
 
 
 class Directory(Bundle):
@@ -116,6 +124,10 @@ class Directory(Bundle):
                     "ask for the files themselves"
                 )
         return path
+
+    def _token_names(self) -> Iterator[str]:
+        with suppress(OSError, Missing), os.scandir(self._unlinked(TIMESTAMPS)) as entries:
+            yield from (f"{TIMESTAMPS}/{entry.name}" for entry in entries)
 
     def _evidence_names(self) -> Iterator[str]:
         if not self._unlinked(EVIDENCE).is_dir():

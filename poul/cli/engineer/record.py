@@ -10,7 +10,13 @@ from poul.cli.output import directory, emit, existing_file, json_option, warn
 from poul.cli.passphrase import ask_passphrase
 from poul.cli.plan_options import plan_options
 from poul.cli.progress import progress_bar
-from poul.cli.run_options import compute_options, forgotten_options, forgotten_policy, report
+from poul.cli.run_options import (
+    compute_options,
+    forgotten_options,
+    forgotten_policy,
+    report,
+    timestamp_option,
+)
 
 if TYPE_CHECKING:
     from poul.data import Options, Records
@@ -33,6 +39,7 @@ TRY_TREES = "Boosted trees usually learn a table better than this network: try -
 @click.option("--nonce", metavar="TEXT", help="The auditor's nonce, with --resume.")
 @click.option("--supersedes", type=directory, metavar="RUN", help="Keep out those whom that run forgot.")
 @forgotten_options
+@timestamp_option
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if it is sealed already.")
 @json_option
 def command(
@@ -49,6 +56,7 @@ def command(
     readmit: bool,
     skip_forgotten: bool,
     similar_names: "Similar | None",
+    timestamp_url: str | None,
     resume: bool,
     as_json: bool,
     **compute: Any,
@@ -56,6 +64,7 @@ def command(
     """Train a model on DATA, and log the proof."""
     from poul.planning.forecast import forecast
     from poul.run import Run
+    from poul.trainer.journal import stamping
     from poul.trainer.operations.seal import require_free
     from poul.trainer.store.paths import Paths
     from poul.trainer.train.coordinator import require_compute
@@ -64,6 +73,8 @@ def command(
     advice, base = [], cast(str | None, options.base)
     if resume and Paths(out).log.exists():
         run = Run.open(out, key=key, passphrase=ask_passphrase, base=base)
+        if timestamp_url is not None:
+            stamping.remember(out, timestamp_url)
         if data or settings:
             warn([f"{out} is sealed already: it goes on with the records and the plan of its seal"])
     elif nonce is not None:
@@ -87,6 +98,7 @@ def command(
             supersedes=supersedes,
             forgotten=forgotten,
             similar_names=similar_names,
+            timestamp_url=timestamp_url,
             **settings,
         )
         warn(run.warnings)

@@ -51,6 +51,7 @@ def _summary(status: "Status", path: Path) -> Iterator[str]:
     elif status.owes_release:
         cost = f"{counted(status.owed_stages, 'stage')}, {status.owed_steps:,} of {status.live_steps:,}"
         yield f"The next release takes {cost} live steps: `poul forget {path}`."
+    yield from _timestamps(status, path)
     yield "Disk: " + ", ".join(f"{part} {decimal(size)}" for part, size in status.disk_bytes.items()) + "."
     for export in status.stale_exports:
         where = "" if export.exists else " (no longer at that path)"
@@ -63,3 +64,13 @@ def _summary(status: "Status", path: Path) -> Iterator[str]:
     if status.damage is not None:
         yield f"Checked every file: {len(status.damage):,} damaged."
         yield from (f"  {damage.describe()}." for damage in status.damage[:LISTED])
+
+
+def _timestamps(status: "Status", path: Path) -> Iterator[str]:
+    waiting = counted(status.unstamped_entries or 0, "entry", "entries")
+    if status.timestamp_url and status.unstamped_entries:
+        yield f"Waiting for a timestamp from {status.timestamp_url}: {waiting}. Run `poul timestamp {path}`."
+    elif status.timestamp_url:
+        yield f"Every entry has a timestamp. The authority is {status.timestamp_url}."
+    elif status.unstamped_entries:
+        yield f"Without a timestamp: {waiting}, since the run no longer has a --timestamp-url."

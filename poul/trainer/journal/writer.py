@@ -18,7 +18,7 @@ from poul.protocol.log.entries import Entry
 from poul.protocol.log.frames import signed_frames
 from poul.protocol.log.signing import SigningKey, public_key
 from poul.support.keys import Passphrase
-from poul.trainer.journal import outbox, settlement
+from poul.trainer.journal import outbox, settlement, stamping
 from poul.trainer.journal.inspection import Inspection
 from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.store import disk, keyring, release1
@@ -135,6 +135,7 @@ class Writer:
         self._write(signed, offset)
         self.ledger.catch_up()
         self._record()
+        stamping.wish(self.paths.root)
 
     def has_logged(self, kind: type[Entry]) -> bool:
         """Whether a head that this writer signed over such an entry is in the file, whatever failed since."""

@@ -15,11 +15,14 @@ from poul.engine.model import decode_model
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
 from poul.protocol.files.challenge import Challenge
-from poul.protocol.log.frames import read_log
+from poul.protocol.files.timestamps import token_name
+from poul.protocol.log.frames import HEAD, MAGIC, read_log
 from poul.protocol.log.signing import Head
 from poul.protocol.rulebook import served_size
 from poul.support.documents import check_target, read_challenge
 from poul.support.tasks import Progress
+from poul.trainer.journal import stamping
+from poul.trainer.journal.tail import frames_in
 from poul.trainer.journal.writer import Access, Writer, today, writing
 from poul.trainer.store import disk, evidence_files
 from poul.trainer.store.notes import Export
@@ -62,6 +65,7 @@ def export(
         asked = _asked(challenge, shards) if challenge else None
         book, head, pending = writer.book, writer.ledger.log.head.note, len(writer.book.pending)
         checked = {evidence.LOG: logged, evidence.MODEL: _checked_model(writer)}
+        checked |= _tokens(writer, logged)
         with _published(out) as file:
             files = _pack(file, chain(checked.items(), _evidence(writer, shards, asked, progress)))
             _register(writer, out, book.served)
@@ -106,6 +110,17 @@ def _whole_release(writer: Writer, challenge: Challenge | None, device: str) -> 
                 "send the auditor the new log, and ask for a new challenge"
             )
     return logged
+
+
+def _tokens(writer: Writer, logged: bytes) -> dict[str, bytes]:
+    """Those of the exported log's heads. One that is still missing gets a last chance."""
+    root = writer.paths.root
+    stamping.wish(root)
+    writer.warnings += stamping.finish(root)
+    tokens = stamping.tokens(root)
+    frames = frames_in(memoryview(logged)[len(MAGIC) :]) if tokens else ()
+    sizes = (Head.parse(str(note, "utf-8")).size for kind, note in frames if kind == HEAD)
+    return {token_name(size): tokens[size].read_bytes() for size in sizes if size in tokens}
 
 
 def _checked_model(writer: Writer) -> bytes:

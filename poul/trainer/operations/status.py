@@ -15,7 +15,9 @@ from poul.protocol.files import evidence
 from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.log.entries import Request
 from poul.protocol.membership import NEVER
+from poul.support.fetching import without_password
 from poul.support.pretrained import POINTER, Published
+from poul.trainer.journal import stamping
 from poul.trainer.journal.inspection import Damage, Inspection
 from poul.trainer.journal.ledger import Ledger, require_run
 from poul.trainer.journal.writer import Access, Busy, locked, today, writing
@@ -66,6 +68,8 @@ class Status:
     format: int = 1
     warnings: list[str] = field(default_factory=list)  # about what was mended on the way
     damage: list[Damage] | None = None  # None unless it was checked
+    timestamp_url: str | None = None
+    unstamped_entries: int | None = None  # that no token dates yet; None if the run never asked for one
 
 
 def one_month_after(date: datetime.date) -> datetime.date:
@@ -99,13 +103,14 @@ def _read(access: Access, check: bool, busy: bool) -> Status:
 
 
 def _describe(ledger: Ledger, busy: bool) -> Status:
-    book, owed = ledger.book, owed_steps(ledger.book)
+    book, owed, root = ledger.book, owed_steps(ledger.book), ledger.paths.root
     parts = {
         "log": evidence.LOG,
         "model": evidence.MODEL,
         "evidence": evidence.EVIDENCE,
         "private": "private",
     }
+    url, unstamped = stamping.remembered_url(root), stamping.unstamped_entries(root, book.size)
     return Status(
         records=len(ledger.remaining()),
         requests=len(book.requests),
@@ -117,11 +122,13 @@ def _describe(ledger: Ledger, busy: bool) -> Status:
         released=book.release.date if book.release else None,
         awaits_nonce=book.awaits_nonce,
         busy=busy,
-        disk_bytes={part: _disk_use(ledger.paths.root / name) for part, name in parts.items()},
+        disk_bytes={part: _disk_use(root / name) for part, name in parts.items()},
         stale_exports=list(stale_exports(ledger)),
         key=ledger.log.keys[-1].hex(),
         head=ledger.log.head.note,
         format=book.format,
+        timestamp_url=without_password(url) if url else None,
+        unstamped_entries=unstamped if url or unstamped < book.size else None,
     )
 
 

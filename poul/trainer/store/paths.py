@@ -52,6 +52,15 @@ class Paths:
     def outbox(self) -> Path:
         return self.private / "outbox"
 
+    @property
+    def timestamp_url(self) -> Path:
+        return self.private / "timestamp-url"
+
+    @property
+    def timestamp_lock(self) -> Path:
+        """Held while a token is written, and never while one is awaited."""
+        return self.private / "timestamp-lock"
+
     def incoming(self, number: int) -> Path:
         return self.private / f"incoming-{number}"
 

@@ -1,0 +1,158 @@
+"""Getting RFC 3161 tokens for a run's heads, on a thread that no erasure and no receipt waits for.
+
+A token for a head also dates every entry before it. So only the newest head is ever stamped, and one token
+makes up for all that an outage held back.
+"""
+
+import atexit
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from poul.protocol.errors import InputError
+from poul.protocol.files.timestamps import LONGEST_TOKEN, TIMESTAMPS, token_name, token_size
+from poul.protocol.log.signing import Head
+from poul.support.fetching import checked_url
+from poul.support.timestamps import request_token, require_timestamps_extra
+from poul.trainer.store import disk
+from poul.trainer.store.guarded import Guarded
+from poul.trainer.store.notes import Notes
+from poul.trainer.store.paths import Paths
+
+SECONDS_TO_ANSWER = 20.0
+SECONDS_AT_THE_END = 3.0  # that a command which has done its work waits for a token
+FIRST_PAUSE, LONGEST_PAUSE = 2.0, 300.0  # seconds between attempts
+
+
+def usable_url(url: str) -> str:
+    require_timestamps_extra()
+    return checked_url(url)
+
+
+def remember(root: Path, url: str) -> None:
+    """From now on, each new head of the run is stamped there."""
+    disk.replace(Paths(root).timestamp_url, f"{usable_url(url)}\n".encode(), mode=disk.OWNER_ONLY)
+
+
+def switch_off(root: Path) -> None:
+    disk.remove_all([Paths(root).timestamp_url])
+
+
+def remembered_url(root: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return Paths(root).timestamp_url.read_text("utf-8-sig", "replace").strip() or None
+    return None
+
+
+def tokens(root: Path) -> dict[int, Path]:
+    """By the size of their heads, ascending."""
+    found = ((token_size(f"{TIMESTAMPS}/{path.name}"), path) for path in (root / TIMESTAMPS).glob("*.tsr"))
+    return dict(sorted((size, path) for size, path in found if size and _may_be_token(path)))
+
+
+def _may_be_token(path: Path) -> bool:
+    return path.is_file() and 0 < path.stat().st_size <= LONGEST_TOKEN
+
+
+def unstamped_entries(root: Path, size: int) -> int:
+    return size - max((stamped for stamped in tokens(root) if stamped <= size), default=0)
+
+
+def stamp(root: Path) -> Path | None:
+    """Waits for the newest head's token, and returns its file if it is new. Holds no lock meanwhile."""
+    paths, url = Paths(root), remembered_url(root)
+    stored = Guarded(paths.notes).load() if url else None
+    bookmark = msgspec.msgpack.decode(stored.data, type=Notes).bookmark if stored else None
+    if not url or not bookmark:  # a bookmark is saved once its head is durable
+        return None
+    path = root / token_name(Head.parse(bookmark.head).size)
+    if _may_be_token(path):
+        return None
+    token = request_token(url, bookmark.head.encode(), SECONDS_TO_ANSWER)
+    path.parent.mkdir(exist_ok=True)
+    with filelock.FileLock(paths.timestamp_lock):
+        if not _may_be_token(path):  # another process may have got an earlier one
+            disk.replace(path, token)
+    return path
+
+
+class _Courier(threading.Thread):
+    """Stamps one run until its newest head has a token, and tries again after a failure."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(name="poul timestamps", daemon=True)
+        self.root, self.wished, self.last_call = root, True, threading.Event()
+        self.failure: str | None = None
+
+    def run(self) -> None:
+        pause = FIRST_PAUSE
+        try:
+            while self._takes_wish():
+                is_last = self.last_call.is_set()
+                try:
+                    stamp(self.root)
+                    self.failure, pause = None, FIRST_PAUSE
+                except (InputError, OSError) as error:
+                    self.failure, self.wished = str(error), not is_last
+                    self.last_call.wait(pause)
+                    pause = min(2 * pause, LONGEST_PAUSE)
+        finally:
+            with _GUARD:
+                self._leave()
+
+    def _takes_wish(self) -> bool:
+        with _GUARD:
+            wished, self.wished = self.wished, False
+            if not wished:
+                self._leave()
+            return wished
+
+    def _leave(self) -> None:
+        if _COURIERS.get(self.root) is self:
+            del _COURIERS[self.root]
+
+
+_COURIERS: dict[Path, _Courier] = {}
+_GUARD = threading.Lock()
+
+
+def wish(root: Path) -> None:
+    """Has the newest head stamped in the background, if the run has an authority. Returns at once."""
+    if not Paths(root).timestamp_url.exists():
+        return
+    root = root.resolve()
+    with _GUARD:
+        if root in _COURIERS:
+            _COURIERS[root].wished = True
+        else:
+            _COURIERS[root] = _Courier(root)
+            _COURIERS[root].start()
+
+
+def finish(root: Path | None = None) -> list[str]:
+    """Gives the tokens that are under way, of one run or of all, a last moment. Returns warnings."""
+    with _GUARD:
+        couriers = [courier for path, courier in _COURIERS.items() if root is None or path == root.resolve()]
+    for courier in couriers:
+        courier.last_call.set()
+    return list(_awaited(couriers, time.monotonic() + SECONDS_AT_THE_END))
+
+
+def _awaited(couriers: list[_Courier], deadline: float) -> Iterator[str]:
+    for courier in couriers:
+        courier.join(max(0.0, deadline - time.monotonic()))
+        if cause := "the authority is slow" if courier.is_alive() else courier.failure:
+            with _GUARD:
+                courier._leave()  # so that nobody waits for it again
+            yield (
+                f"the newest head has no timestamp yet: {cause}. "
+                f"The next command tries again, and so does `poul timestamp {courier.root}`"
+            )
+
+
+atexit.register(finish)

@@ -1,0 +1,113 @@
+"""A timestamp authority on this machine: `openssl ts` behind a small HTTP server."""
+
+import datetime
+import shutil
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")
+
+CONFIGURATION = """
+[tsa]
+default_tsa = own
+[own]
+serial = serial
+signer_cert = signer.pem
+signer_key = signer.key
+signer_digest = sha256
+default_policy = 1.2.3.4.1
+digests = sha256, sha512
+accuracy = secs:1
+ess_cert_id_alg = sha256
+"""
+PEM = serialization.Encoding.PEM
+
+
+def _certificate(name, key, issuer_key, extension):
+    now = datetime.datetime.now(datetime.UTC)
+    builder = x509.CertificateBuilder(
+        x509.Name.from_rfc4514_string("CN=Test root"),
+        x509.Name.from_rfc4514_string(f"CN={name}"),
+        key.public_key(),
+        x509.random_serial_number(),
+        now - datetime.timedelta(days=2),
+        now + datetime.timedelta(days=2),
+    )
+    return builder.add_extension(extension, critical=True).sign(issuer_key, hashes.SHA256()).public_bytes(PEM)
+
+
+class Authority:
+    """`mode` is "up", "down" (HTTP 503), "slow" (silent until `release` is set), or the bytes to answer."""
+
+    def __init__(self, directory):
+        self.directory, self.root, self.url, self.mode = directory, directory / "root.pem", None, "up"
+        self.release, self.asked, self._lock = threading.Event(), threading.Event(), threading.Lock()
+        self.headers = None  # of the last request
+        directory.mkdir(parents=True, exist_ok=True)
+        root, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        stamping = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.TIME_STAMPING])
+        self.root.write_bytes(_certificate("Test root", root, root, x509.BasicConstraints(True, None)))
+        (directory / "signer.pem").write_bytes(_certificate("Test authority", signer, root, stamping))
+        (directory / "signer.key").write_bytes(
+            signer.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        )
+        (directory / "serial").write_text("01\n")
+        (directory / "tsa.cnf").write_text(CONFIGURATION)
+
+    def reply(self, query):
+        with self._lock:
+            (self.directory / "query").write_bytes(query)
+            command = ["openssl", "ts", "-reply", "-config", "tsa.cnf", "-queryfile", "query"]
+            return subprocess.run(command, cwd=self.directory, capture_output=True, check=True).stdout
+
+    def answer(self, request):
+        query, mode = request.rfile.read(int(request.headers["Content-Length"])), self.mode
+        self.headers = request.headers
+        self.asked.set()
+        if mode == "slow":
+            self.release.wait()
+        if mode == "down":
+            return 503, b""
+        return 200, mode if isinstance(mode, bytes) else self.reply(query)
+
+
+@contextmanager
+def local_server(answer):
+    """`answer` takes a request's handler, and gives a status and a body. Yields the server's URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def authority(directory):
+    own = Authority(directory)
+    with local_server(own.answer) as own.url:
+        try:
+            yield own
+        finally:
+            own.release.set()
