@@ -130,7 +130,7 @@ def check_agreement(
 
     expected = named_tensors(eagerly(call.model, False, lambda: call(fresh(call.inputs))))
     _compare("prediction", network.predict(batch), call.prediction(expected))
-    training, loss_routine = network.step_routines(len(batch[call.inputs[0]]))
+    training, loss_routine = network.step_routines(batch)
     with torch.no_grad():
         outputs = training(as_feeds(batch), highest_bytes)
         value = loss_routine(as_feeds(batch) | as_feeds(outputs, "output"), highest_bytes)[LOSS]

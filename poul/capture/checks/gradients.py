@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from poul.capture.calling import Caller, named_tensors, replace_tensors
 from poul.capture.checks.agreement import eagerly, highest_bytes, native_network
 from poul.capture.checks.suspects import REMEDY, Suspects
-from poul.engine.network.module import as_feeds, batch_size
+from poul.engine.network.module import as_feeds
 from poul.engine.network.program.program import LOSS, Program
 from poul.protocol.plan import Plan
 
@@ -87,7 +87,7 @@ class _Comparison:
         self._program, self._holders, self._call, self._batch = program, holders, call, batch
         self._weights = {name: tensors[name].detach().clone().requires_grad_() for name in holders}
         network = native_network(program, plan, {**tensors, **self._weights})
-        self._training, self._loss = network.step_routines(batch_size(batch))
+        self._training, self._loss = network.step_routines(batch)
         self._outputs = self._training(as_feeds(batch), highest_bytes)
 
     def of_model(self, generator: torch.Generator) -> str | None:

@@ -1,7 +1,7 @@
 """The released model: each shard predicts, and the plan says how their answers are joined."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from torch import Tensor
 from poul.engine.context import plain_arithmetic
 from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.machine import open_device
-from poul.engine.network.module import Batch, Network, frozen_tensors, restore
+from poul.engine.network.module import Network, frozen_tensors, restore
 from poul.engine.network.portable import functions, statistics
 from poul.engine.network.program.averages import served
+from poul.engine.network.program.lengths import Cuts, cut_fields, own_lengths, resized
 from poul.engine.network.program.program import OUTPUT, VOTES, Program, prediction_typing
 from poul.engine.network.tables import AGGREGATIONS, CONCATENATION
 from poul.protocol.errors import InputError, Invalid
@@ -26,6 +27,7 @@ Array = NDArray[Any]
 
 CHUNK_ELEMENTS = 2**23
 CHUNK_RECORDS = 1024
+SORTED_RECORDS = 2**14  # so many at a time are grouped by their lengths
 
 
 class Ensemble:
@@ -44,10 +46,11 @@ class Ensemble:
         self.program, self.plan, self._device = program, plan, open_device(device)
         self._aggregate = AGGREGATIONS[plan.aggregation]
         self.networks: dict[int, Network] = {}
+        self._cuts = Cuts(program)
         with plain_arithmetic(device), torch.inference_mode(False):
             frozen = frozen_tensors(program, base, self._device)
             for shard in sorted(shards):
-                self.networks[shard] = Network(program, plan, self._device, frozen)
+                self.networks[shard] = Network(program, plan, self._device, frozen, self._cuts)
                 restore(self.networks[shard].live, served(shards[shard], program, plan))
         self._weights = [sizes.get(shard, 0) if plan.vote_weights == "size" else 1 for shard in self.networks]
         if min(self._weights, default=1) < 1:
@@ -55,18 +58,16 @@ class Ensemble:
         self._inputs = [field for field in program.layout.fields if field.role == "input"]
         one = prediction_typing(program, 1)
         self._shape = one.types[program.prediction.outputs[OUTPUT]].shape[1:]
-        self._chunk, budget = CHUNK_RECORDS, one.elements + CHUNK_ELEMENTS
-        while self._chunk > 1 and prediction_typing(program, self._chunk).elements > budget:
-            self._chunk //= 2
+        self._chunks: dict[int, int] = {}  # by length, how many records run together
 
     def predict(self, rows: Bytes) -> Array:
         """Class or label probabilities, shares of the vote under `majority/1`, or a regression's values."""
-        return self._in_chunks(len(rows), lambda part: self._joint(self._fields(rows[part])))
+        return self._by_length(len(rows), lambda part: self._fields(rows[part]), self._joint)
 
     def per_shard(self, rows: Bytes) -> Array:
         """Each shard's probabilities or values, by shard in ascending order, then by record."""
-        answers = self._in_chunks(
-            len(rows), lambda part: self._answers(self._fields(rows[part])).swapaxes(0, 1)
+        answers = self._by_length(
+            len(rows), lambda part: self._fields(rows[part]), lambda given: self._answers(given).swapaxes(0, 1)
         )
         return answers.swapaxes(0, 1)
 
@@ -75,6 +76,7 @@ class Ensemble:
         network = self.networks[shard]
         return self._in_chunks(
             len(rows),
+            self._chunk(self.program),
             lambda part: network.layer(network.prepare(self._fields(rows[part])), name).cpu().numpy(),
         )
 
@@ -96,34 +98,63 @@ class Ensemble:
                 arrays[field.name] = array.astype(field.dtype)
             if field.dtype != "float32" and not np.array_equal(arrays[field.name], array):
                 raise InputError(f"{field.name} must hold {field.dtype} values, as it did in training")
-        joined = self._in_chunks(count, lambda p: self._joint({n: a[p] for n, a in arrays.items()}))
+        joined = self._by_length(count, lambda part: _taken(arrays, part), self._joint)
         return torch.from_numpy(joined).to(given[names[0]].device)
 
     def _fields(self, rows: Bytes) -> dict[str, Array]:
         arrays = self.program.layout.split(rows)
         return {field.name: arrays[field.name] for field in self._inputs}
 
-    def _in_chunks(self, count: int, compute: Callable[[slice], Array]) -> Array:
-        starts = range(0, max(count, 1), self._chunk)
+    def _chunk(self, program: Program) -> int:
+        if program.length not in self._chunks:
+            size, budget = CHUNK_RECORDS, prediction_typing(program, 1).elements + CHUNK_ELEMENTS
+            padded = math.prod(self._shape) if program.cut else 0  # an answer has the sealed length
+            while size > 1 and max(prediction_typing(program, size).elements, size * padded) > budget:
+                size //= 2
+            self._chunks[program.length] = size
+        return self._chunks[program.length]
+
+    def _in_chunks(self, count: int, size: int, compute: Callable[[slice], Array]) -> Array:
         with plain_arithmetic(self._device.type):
-            return np.concatenate([compute(slice(start, start + self._chunk)) for start in starts])
+            return np.concatenate([compute(slice(at, at + size)) for at in range(0, max(count, 1), size)])
+
+    def _by_length(
+        self, count: int, fields: Callable[[slice], Tensors], compute: Callable[[Tensors], Array]
+    ) -> Array:
+        """Each record runs at its own length, so that no other record's can change its bits."""
+        if not self.program.cut or not count:
+            return self._in_chunks(count, self._chunk(self.program), lambda part: compute(fields(part)))
+
+        def grouped(part: slice) -> Array:
+            arrays, results = fields(part), []
+            lengths = own_lengths(self.program, arrays)
+            for length in np.unique(lengths).tolist():
+                program, (alike,) = self._cuts.for_prediction(length), np.nonzero(lengths == length)
+                chunks = np.split(alike, range(self._chunk(program), len(alike), self._chunk(program)))
+                results += [compute(cut_fields(program, _taken(arrays, chunk))) for chunk in chunks]
+            return np.concatenate(results)[lengths.argsort(kind="stable").argsort()]
+
+        return self._in_chunks(count, SORTED_RECORDS, grouped)
 
     def _answers(self, arrays: Tensors) -> Array:
         if not self.networks:
             raise InputError("the model has no shard left, since every record was forgotten")
         if not len(arrays[self._inputs[0].name]):
             return np.zeros((len(self.networks), 0, *self._shape), np.float32)
-        answers = [self._answer(network, network.prepare(arrays)) for network in self.networks.values()]
+        answers = list(map(self._answer, self.networks.values(), self._outputs(arrays)))
         with np.errstate(over="ignore"):
             return np.stack(answers).astype(np.float32) + np.float32(0)
 
-    def _answer(self, network: Network, batch: Batch) -> Array:
-        output, task = network.predict(batch), self.program.layout.task
+    def _outputs(self, arrays: Tensors) -> Iterator[Tensor]:
+        return (network.predict(network.prepare(arrays)) for network in self.networks.values())
+
+    def _answer(self, network: Network, output: Tensor) -> Array:
+        task = self.program.layout.task
         if task == "classification":
             output = statistics.probabilities(output)
         elif task == "multilabel":
             output = functions.sigmoid(output)
-        array = output.cpu().numpy()
+        array = resized(output.cpu().numpy(), (len(output), *self._shape))
         return network.scaling.scale_back(array) if task == "regression" else array
 
     def _joint(self, arrays: Tensors) -> Array:
@@ -155,6 +186,10 @@ class Ensemble:
                 weights = np.array(self._weights)[voters].tolist()
                 joined[chosen == index] = self._aggregate(answers[:, chosen == index][voters], weights, task)
         return joined
+
+
+def _taken(arrays: Tensors, records: slice | Array) -> Tensors:
+    return {name: array[records] for name, array in arrays.items()}
 
 
 def average(answers: Array, weights: Sequence[int], task: str) -> Array:

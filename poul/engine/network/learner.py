@@ -14,7 +14,7 @@ from poul.engine.network.dp.gradient import PrivateGradient
 from poul.engine.network.interpreter import accumulate, failures_explained
 from poul.engine.network.kernel import OutOfRange, largest_magnitude
 from poul.engine.network.machine import open_device
-from poul.engine.network.module import Batch, Network, as_feeds, batch_size, frozen_tensors, restore, snapshot
+from poul.engine.network.module import Batch, Network, as_feeds, frozen_tensors, restore, snapshot
 from poul.engine.network.optimizer import Optimizer
 from poul.engine.network.portable.exact import numpy_like_torch
 from poul.engine.network.program.averages import average_names, move_averages
@@ -31,14 +31,13 @@ class NetworkLearner(Stepping):
     """`step` is `prepare`, `backward` and `update`. `forward` and `loss` serve a loop that calls autograd."""
 
     def __init__(self, program: Program, plan: Plan, *, base: Base = NO_BASE, device: str = "cpu") -> None:
-        self.program, self.plan, self._base = program, plan, base
-        place = open_device(device)
+        super().__init__(program, plan, lambda cut, record: self.network.encode(cut, record))
+        self._base, place = base, open_device(device)
         with failures_explained(), torch.inference_mode(False):
             self._optimizer = Optimizer(program, plan, place)
             self.parameters = self._optimizer.parameters
-            self.network = Network(
-                program, plan, place, self.parameters | frozen_tensors(program, base, place)
-            )
+            tensors = self.parameters | frozen_tensors(program, base, place)
+            self.network: Network = Network(program, plan, place, tensors, self.cuts)
             self.scaling = self.network.scaling
             self._live = self.network.live | self._optimizer.live
             self._averages = average_names(program, plan)
@@ -86,15 +85,15 @@ class NetworkLearner(Stepping):
         )
 
     def prepare(self, rows: Bytes) -> dict[str, Tensor]:
-        return self.network.prepare(self.program.layout.split(rows))
+        return self.network.on_device(self.inputs(rows)[1])
 
     def forward(self, batch: Batch, key: bytes, step: int, part: int = 0) -> dict[str, Tensor]:
         """The outputs in training mode, for micro-batch `part`. This moves batch norm's statistics."""
-        training, _ = self.network.step_routines(batch_size(batch))
+        training, _ = self.network.step_routines(batch)
         return training(as_feeds(batch), step_source(key, step, part, "training"))
 
     def loss(self, outputs: Batch, batch: Batch, key: bytes, step: int, part: int = 0) -> Tensor:
-        _, loss = self.network.step_routines(batch_size(batch))
+        _, loss = self.network.step_routines(batch)
         feeds = as_feeds(batch) | as_feeds(outputs, "output")
         return loss(feeds, step_source(key, step, part, "loss"))[LOSS]
 
@@ -145,7 +144,7 @@ class NetworkLearner(Stepping):
     def _portable_backward(
         self, batch: Batch, key: bytes, step: int, part: int, seed: Tensor
     ) -> tuple[float, dict[str, Tensor]]:
-        training, loss = self.network.step_routines(batch_size(batch))
+        training, loss = self.network.step_routines(batch)
         feeds = as_feeds(batch)
         with torch.inference_mode(), numpy_like_torch():
             outputs, to_weights = training.trace(feeds, step_source(key, step, part, "training"))

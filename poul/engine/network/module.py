@@ -15,16 +15,19 @@ from poul.engine.learner import Base
 from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.interpreter import Routine, failures_explained
 from poul.engine.network.kernel import DTYPES
+from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.initial import initial
+from poul.engine.network.program.lengths import Cuts
 from poul.engine.network.program.program import (
     MODEL_PREFIX,
     OUTPUT,
     VOTES,
     Program,
+    encoder_typing,
     prediction_typing,
     step_typing,
 )
-from poul.engine.network.stepping import FROZEN_SEED, check_loadable
+from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, check_loadable
 from poul.engine.network.tables import ARITHMETICS
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors
@@ -33,7 +36,7 @@ from poul.protocol.plan import Plan
 
 Batch = Mapping[str, Tensor]
 
-CACHED_ROUTINES = 8
+CACHED_ROUTINES = 64
 
 
 def frozen_tensors(program: Program, base: Base, device: torch.device) -> dict[str, Tensor]:
@@ -48,10 +51,15 @@ class Network:
     """Tensors that are not `given` are allocated here. All are changed in place only."""
 
     def __init__(
-        self, program: Program, plan: Plan, device: torch.device, given: Mapping[str, Tensor]
+        self,
+        program: Program,
+        plan: Plan,
+        device: torch.device,
+        given: Mapping[str, Tensor],
+        cuts: Cuts | None = None,
     ) -> None:
         self.program, self.device, self._arithmetic = program, device, ARITHMETICS[plan.arithmetic]
-        self.portable = self._arithmetic.portable
+        self.portable, self._cuts = self._arithmetic.portable, cuts or Cuts(program)
         self.scaling = Scaling(program.layout, private=plan.privacy is not None)
         self.tensors = dict(given)
         for tensor in program.tensors:
@@ -62,14 +70,30 @@ class Network:
         changing = [tensor.name for tensor in program.tensors if tensor.kind != "frozen"]
         self.live = {MODEL_PREFIX + name: self.tensors[name].detach() for name in changing}
         self.live |= {name: torch.from_numpy(array) for name, array in self.scaling.fitted.items()}
-        self.step_routines = lru_cache(CACHED_ROUTINES)(self._step_routines)
+        self._encoder_routine = lru_cache(CACHED_ROUTINES)(self._compile_encoder)
+        self._step_routines = lru_cache(CACHED_ROUTINES)(self._compile_step)
         self._prediction_routine = lru_cache(CACHED_ROUTINES)(self._compile_prediction)
 
     def prepare(self, arrays: Tensors) -> dict[str, Tensor]:
-        prepared = self.scaling.prepare(arrays)
+        return self.on_device(self.scaling.prepare(arrays))
+
+    def on_device(self, prepared: Tensors) -> dict[str, Tensor]:
         # Native kernels may round by alignment, and a copy is aligned alike on every call.
         copy = not self.portable
         return {name: torch.from_numpy(array).to(self.device, copy=copy) for name, array in prepared.items()}
+
+    def step_routines(self, batch: Batch) -> tuple[Routine, Routine]:
+        """`training` and `loss`, for the batch's size and length."""
+        return self._step_routines(batch_size(batch), self._length(batch))
+
+    def encode(self, program: Program, record: Tensors) -> Tensors | None:
+        """An `Encode`."""
+        try:
+            with plain_arithmetic(self.device.type), torch.no_grad(), failures_explained():
+                results = self._encoder_routine(program.length)(as_feeds(self.on_device(record)))
+        except OutOfRange:
+            return None
+        return {name: result.cpu().numpy() for name, result in results.items()}
 
     def predict(self, batch: Batch) -> Tensor:
         """The model's own output in inference mode, such as logits."""
@@ -97,18 +121,30 @@ class Network:
 
     def _infer(self, batch: Batch, position: int) -> Tensor:
         with plain_arithmetic(self.device.type), torch.no_grad(), failures_explained():
-            return self._prediction_routine(batch_size(batch), position)(as_feeds(batch))[OUTPUT]
+            routine = self._prediction_routine(batch_size(batch), self._length(batch), position)
+            return routine(as_feeds(batch))[OUTPUT]
 
-    def _compile_prediction(self, size: int, position: int) -> Routine:
-        types = prediction_typing(self.program, size).types[: position + 1]
-        graph = msgspec.structs.replace(self.program.prediction, outputs={OUTPUT: position})
+    def _length(self, batch: Batch) -> int:
+        return next((batch[name].shape[1] for name in self.program.cut if name in batch), 0)
+
+    def _compile_prediction(self, size: int, length: int, position: int) -> Routine:
+        program = self._cuts.for_prediction(length)
+        graph = msgspec.structs.replace(program.prediction, outputs={OUTPUT: position})
+        return self.routine(graph, prediction_typing(program, size).types[: position + 1], size)
+
+    def _compile_step(self, size: int, length: int) -> tuple[Routine, Routine]:
+        program = self._cuts.for_step(length, size)
+        typing = step_typing(program, size)
+        training = self.routine(program.training, typing.training.types, size)
+        return training, self.routine(program.loss, typing.loss.types, size)
+
+    def _compile_encoder(self, length: int) -> Routine:
+        program = self._cuts.for_encoder(length)
+        assert program.encoder
+        return self.routine(program.encoder, encoder_typing(program).types, 1)
+
+    def routine(self, graph: Graph, types: list[Type], size: int) -> Routine:
         return Routine(graph, types, size, self.tensors, self._arithmetic, self.device)
-
-    def _step_routines(self, size: int) -> tuple[Routine, Routine]:
-        typing = step_typing(self.program, size)
-        rest = size, self.tensors, self._arithmetic, self.device
-        training = Routine(self.program.training, typing.training.types, *rest)
-        return training, Routine(self.program.loss, typing.loss.types, *rest)
 
 
 def batch_size(batch: Batch) -> int:

@@ -22,6 +22,7 @@ from poul.engine.network.program.program import (
     STEP_COUNT,
     Program,
     check_types,
+    encoder_typing,
     load_program,
     moment_name,
     step_typing,
@@ -144,8 +145,9 @@ class NetworkRecipe(Recipe):
     def _suits_fast_path(self) -> bool:
         if self.plan.arithmetic != PORTABLE or self.plan.privacy or self.plan.ema:
             return False
-        parts = self.plan.micro_batches
-        return parts * step_typing(self.program, self.plan.batch_size // parts).training.elements >= FAST_FROM
+        size, parts = self.plan.batch_size, self.plan.micro_batches
+        encoding = size * encoder_typing(self.program).elements if self.program.encoder else 0
+        return encoding + parts * step_typing(self.program, size // parts).training.elements >= FAST_FROM
 
     def _fast_path(self, device: str) -> FastPath | None:
         return fast_path(self.program, self.plan) if self.has_fast_path and device == "cpu" else None

@@ -3,14 +3,17 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from poul.engine.learner import Learner, Steps
 from poul.engine.network.dp.scaling import fit_privately
+from poul.engine.network.inputs.features import Encode, Features
 from poul.engine.network.inputs.scaling import Scaling
-from poul.engine.network.program.program import STEP_COUNT, Program, check_types, parameter_groups
+from poul.engine.network.program.lengths import KEPT_LENGTHS, Array, Cuts, batch_length, cut_fields, resized
+from poul.engine.network.program.program import STEP_COUNT, Program, check_types, feature_types, parameter_groups
 from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.rates import stage_rate
 from poul.protocol.errors import InputError, Invalid
@@ -39,9 +42,12 @@ def check_range(index: Any, size: int, what: str) -> None:
 class Stepping(Learner):
     """A network's learner. Its subclasses differ in where the tensors live and in what computes on them."""
 
-    program: Program
-    plan: Plan
     scaling: Scaling
+
+    def __init__(self, program: Program, plan: Plan, encode: Encode) -> None:
+        self.program, self.plan, self.cuts = program, plan, Cuts(program)
+        self.features = Features(program, self.cuts, encode) if program.encoder else None
+        self._feature_types = lru_cache(KEPT_LENGTHS)(lambda *at: feature_types(self.cuts.for_step(*at)))
 
     @abstractmethod
     def step(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
@@ -59,6 +65,18 @@ class Stepping(Learner):
         self.begin(steps, step)
         schedule = steps.schedule
         return self.step(steps.batch(step), schedule.stream_key, step, stage_rate(schedule, step))
+
+    def inputs(self, rows: Bytes) -> tuple[Program, dict[str, Array]]:
+        """The program at a micro-batch's length, and all that its graphs read of the records."""
+        prepared = self.scaling.prepare(self.program.layout.split(rows))
+        length = batch_length(self.program, prepared)
+        program = self.cuts.for_step(length, len(rows))
+        inputs = cut_fields(program, prepared)
+        for name, values in self.features(prepared).items() if self.features else ():
+            if not np.isfinite(values).all():
+                raise OutOfRange("a record holds a token out of range, or its features are not finite")
+            inputs[name] = resized(values, (len(rows), *self._feature_types(length, len(rows))[name].shape))
+        return program, inputs
 
     def begin(self, steps: Steps[Any], step: int) -> None:
         """Step 0 fits the vocabularies to the stage's members, and in a shard's first stage the scales."""

@@ -1,17 +1,20 @@
 """One shard's state in NumPy arrays, advanced by scripts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
 from poul.engine.context import KERNEL_THREADS
-from poul.engine.fast.network.memory import Array, lasting
+from poul.engine.fast.network.memory import Array, Memory, lasting
 from poul.engine.fast.network.optimizer import FastOptimizer
-from poul.engine.fast.network.planner import MicroBatch
+from poul.engine.fast.network.planner import Encoding, MicroBatch
+from poul.engine.fast.network.script import Script
 from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.inputs.scaling import Scaling
+from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, Program
 from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, Stepping, check_loadable, mean_loss
@@ -20,6 +23,10 @@ from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Type
 from poul.protocol.plan import Plan
+
+T = TypeVar("T")
+
+MOST_SCRIPTS = 128
 
 
 @contextmanager
@@ -32,21 +39,20 @@ def _memory_explained() -> Iterator[None]:
 
 class FastLearner(Stepping):
     def __init__(self, program: Program, plan: Plan, base: Base = NO_BASE) -> None:
-        self.program, self.plan, self._base = program, plan, base
-        self.scaling = Scaling(program.layout)
+        super().__init__(program, plan, self._encode)
+        self._base, self.scaling = base, Scaling(program.layout)
         with _memory_explained():
             self.optimizer = FastOptimizer(program, plan)
             self.parameters = self.optimizer.parameters
             self._buffers = {t.name: lasting(t.shape, t.dtype) for t in program.tensors if t.kind == "buffer"}
-            frozen = {
-                t.name: initial(t, FROZEN_SEED, 0, base.get) for t in program.tensors if t.kind == "frozen"
-            }
-        self.tensors = self.parameters | self._buffers | frozen
+            self.tensors = self.parameters | self._buffers
+            self._load_frozen(program.training, program.loss)
         self._live = {
             MODEL_PREFIX + t.name: self.tensors[t.name] for t in program.tensors if t.kind != "frozen"
         }
         self._live |= self.scaling.fitted | self.optimizer.live
-        self._planned: MicroBatch | None = None
+        self._planned: dict[object, Any] = {}
+        self._memory, self._threads = Memory(), 1
         self._settle()
 
     def initialise(self, seed: bytes, shard: int) -> None:
@@ -77,34 +83,57 @@ class FastLearner(Stepping):
             sound = all(np.isfinite(buffer).all() for buffer in self._buffers.values())
             return self._finish(loss, sound, lambda: self.optimizer.update(rate))
 
-    def micro_batch(self, size: int) -> MicroBatch:
-        """Planned at the first step, and again only for another size or number of threads."""
-        threads, parts = KERNEL_THREADS.get(), self.plan.micro_batches
-        if self._planned is None or (self._planned.size, self._planned.script.threads) != (size, threads):
-            self._planned = None  # frees its buffers first
-            planned = MicroBatch(self.program, size, parts, self.tensors, self.optimizer.slots, threads)
-            self.optimizer.plan_scripts(planned.script)
-            self._planned = planned
-        return self._planned
+    def micro_batch(self, size: int, cut: Program | None = None) -> MicroBatch:
+        program, parts = cut or self.program, self.plan.micro_batches
+
+        def plan(script: Script) -> MicroBatch:
+            planned = MicroBatch(program, size, parts, self.tensors, self.optimizer.slots, script)
+            self.optimizer.plan_scripts(script)
+            return planned
+
+        return self._script((size, program.length), plan)
+
+    def _encode(self, program: Program, record: Mapping[str, Array]) -> Mapping[str, Array] | None:
+        def plan(script: Script) -> Encoding:
+            assert program.encoder
+            self._load_frozen(program.encoder)
+            return Encoding(program, self.tensors, script)
+
+        try:
+            return self._script(("encoder", program.length), plan)(record)
+        except OutOfRange:
+            return None
+
+    def _script(self, key: object, plan: Callable[[Script], T]) -> T:
+        """Planned when it is first needed. All scripts share one memory, and are dropped together."""
+        threads = KERNEL_THREADS.get()
+        if threads != self._threads or (key not in self._planned and len(self._planned) >= MOST_SCRIPTS):
+            self._planned, self._memory, self._threads = {}, Memory(), threads
+        if key not in self._planned:
+            self._planned[key] = plan(Script(threads, self._memory))
+        planned: T = self._planned[key]
+        return planned
+
+    def _load_frozen(self, *graphs: Graph) -> None:
+        """Only what the graphs read, so that known features spare the encoder's weights too."""
+        read = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
+        for declared in self.program.tensors:
+            if declared.name in read and declared.name not in self.tensors:
+                self.tensors[declared.name] = initial(declared, FROZEN_SEED, 0, self._base.get)
 
     def discard(self) -> None:
         for name, buffer in self._buffers.items():
             buffer[...] = self._settled[name]
 
     def _differentiate(self, rows: Bytes, key: bytes, step: int) -> float:
-        parts, split = self.plan.micro_batches, self.program.layout.split
-        size = len(rows) // parts
-        planned = self.micro_batch(size)
-        if parts > 1:
-            self.optimizer.gradient.fill(0)
-        batches = (
-            self.scaling.prepare(split(rows[part * size : (part + 1) * size])) for part in range(parts)
-        )
         shares = micro_batch_shares(self.program.layout, self.plan, rows)
-        losses = [
-            planned.run(batch, key, step, part, share) if share else 0.0
-            for part, (batch, share) in enumerate(zip(batches, shares, strict=True))
-        ]
+        size, losses = len(rows) // len(shares), [0.0] * len(shares)
+        if len(shares) > 1:
+            self.optimizer.gradient.fill(0)
+        for part, share in enumerate(shares):
+            if share:
+                program, inputs = self.inputs(rows[part * size : (part + 1) * size])
+                losses[part] = self.micro_batch(size, program).run(inputs, key, step, part, share)
         return mean_loss(weighted_losses(self.plan, losses, shares))
 
     def _settle(self) -> None:

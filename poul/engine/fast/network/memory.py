@@ -38,6 +38,7 @@ class Memory:
         self._blocks: list[Array] = []
         self._free: list[Array] = []
         self._kept: dict[int, Any] = {}
+        self.derived: dict[object, Any] = {}  # from frozen weights, for all the scripts that share this
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -13,7 +13,7 @@ from poul.engine.fast.network.operators.table import is_fused, planning
 from poul.engine.fast.network.script import Once, Script
 from poul.engine.network.program.generated import Source, Stream, step_source
 from poul.engine.network.program.graph import SOURCES, Graph, Node
-from poul.engine.network.program.program import LOSS, Program, step_typing
+from poul.engine.network.program.program import LOSS, Program, encoder_typing, feature_types, step_typing
 from poul.protocol.layout import Type
 from poul.protocol.plan import Plan
 
@@ -22,7 +22,9 @@ Address = tuple[str, str]  # a source node's operator and name
 
 def borrows(program: Program, plan: Plan) -> bool:
     size = plan.batch_size // plan.micro_batches
-    for graph, typing in zip((program.training, program.loss), step_typing(program, size), strict=True):
+    typings = [(typing, size) for typing in step_typing(program, size)]
+    encoding = [(encoder_typing(program), 1)] if program.encoder else []
+    for graph, (typing, size) in zip(program.step_graphs, encoding + typings, strict=True):
         for node, result in zip(graph.nodes, typing.types, strict=True):
             if node.inputs and not is_fused(
                 node, node.settings(size).ints, result, _operand_types(node, typing.types)
@@ -35,6 +37,32 @@ def _operand_types(node: Node, types: Sequence[Type]) -> list[Type | None]:
     return [None if i is None else types[i] for i in node.inputs]
 
 
+def _sources(
+    types: Mapping[str, Type], size: int, tensors: Mapping[str, Array]
+) -> tuple[dict[str, Array], dict[Address, Array]]:
+    """A buffer for each input, and what a graph may fetch."""
+    inputs = {name: lasting((size, *shape), dtype) for name, (dtype, shape) in types.items()}
+    sources = {("input", name): array for name, array in inputs.items()}
+    return inputs, sources | {("tensor", name): array for name, array in tensors.items()}
+
+
+class Encoding:
+    """The script of a program's encoder. Its results last until the next call."""
+
+    def __init__(self, program: Program, tensors: Mapping[str, Array], script: Script) -> None:
+        assert program.encoder
+        self._script, kinds = script, dict.fromkeys(tensors, "frozen")
+        self._inputs, sources = _sources(program.layout.prepared(), 1, tensors)
+        results = _Pass(script, program.encoder, encoder_typing(program).types, 1, kinds).forward(sources)
+        self._results = {name: copy(script, y, lasting(y.shape)) for name, y in results.items()}
+
+    def __call__(self, record: Mapping[str, Array]) -> dict[str, Array]:
+        for name, array in record.items():
+            np.copyto(self._inputs[name], array, "no")
+        self._script.run()
+        return self._results
+
+
 class MicroBatch:
     """`run` puts the parameters' gradients into `slots`, or adds them if a step has several parts."""
 
@@ -45,14 +73,10 @@ class MicroBatch:
         parts: int,
         tensors: Mapping[str, Array],
         slots: Mapping[str, Array],
-        threads: int,
+        script: Script,
     ) -> None:
-        self.script, self.size = Script(threads), size
-        self._inputs = {
-            name: lasting((size, *shape), dtype) for name, (dtype, shape) in program.layout.prepared().items()
-        }
-        sources = {("input", name): array for name, array in self._inputs.items()}
-        sources |= {("tensor", name): array for name, array in tensors.items()}
+        self.script = script
+        self._inputs, sources = _sources(program.layout.prepared() | feature_types(program), size, tensors)
         kinds, typing = {tensor.name: tensor.kind for tensor in program.tensors}, step_typing(program, size)
         training = _Pass(self.script, program.training, typing.training.types, size, kinds)
         loss = _Pass(self.script, program.loss, typing.loss.types, size, kinds)

@@ -25,8 +25,9 @@ class KernelCall(NamedTuple):
 
 
 class Script:
-    def __init__(self, threads: int = 1) -> None:
-        self.threads, self.memory = threads, Memory()
+    def __init__(self, threads: int = 1, memory: Memory | None = None) -> None:
+        """Scripts may share a memory if each runs to its end before another starts."""
+        self.threads, self.memory = threads, memory or Memory()
         self.calls: list[KernelCall | Action] = []
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:

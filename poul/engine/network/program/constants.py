@@ -42,6 +42,7 @@ def _scalars(layout: Layout, tensors: Sequence[Tensor], graphs: Sequence[Graph])
     for node in (node for graph in graphs for node in graph.nodes):
         yield from node.reals
         yield from (number for number in node.ints if abs(number) > LARGEST_PLAIN_SIZE)
+        yield from (abs(number) for pair in node.growth for number in pair)
     for field in layout.fields:
         yield from (*field.mean, *field.scale)
 

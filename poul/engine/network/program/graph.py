@@ -17,13 +17,15 @@ Integer = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
 # Nodes that fetch a value by name: a prepared field, a result of the training graph, a stored tensor.
 SOURCES = ("input", "output", "tensor")
+GROWING = ("full", "arange", "mask", "random", "reshape", "expand", "slice")  # their integers are sizes
 _FETCHING = Operator(lambda s: Type(s.dtype, ()), "")  # no traits; `node_type` gives a source its type
 
 
 class Node(Message, frozen=True):
     """One operator, giving one value. `inputs` are positions of earlier nodes.
 
-    An integer -k stands for k times the number of records in the batch.
+    An integer -k stands for k times the number of records in the batch. `growth` says for each integer how
+    it follows the length of a cut batch, and its square.
     """
 
     op: Name
@@ -32,6 +34,7 @@ class Node(Message, frozen=True):
     reals: Annotated[tuple[float, ...], msgspec.Meta(max_length=2)] = ()
     dtype: Scalar = "float32"
     name: Name = ""
+    growth: Annotated[tuple[tuple[Integer, Integer], ...], msgspec.Meta(max_length=MAX_RANK)] = ()
 
     @property
     def operator(self) -> Operator:
@@ -94,6 +97,7 @@ def node_type(node: Node, earlier: list[Type], sources: Sources, batch: int) -> 
         need((node.op, node.name) in sources, f"reads {node.name!r}, which is not there")
         return sources[node.op, node.name], 0, 0
     need(not node.name, "takes no name")
+    need(not node.growth or (node.op in GROWING and len(node.growth) == len(node.ints)), "cannot grow so")
     need(all(i is None or i < len(earlier) for i in node.inputs), "reads a value that comes later")
     need(not any(map(math.isnan, node.reals)), "has a setting that is not a number")
     operands = [None if i is None else earlier[i] for i in node.inputs]

@@ -21,7 +21,7 @@ from poul.protocol.files.tensors import OPTIMIZER_PREFIX, Tensors
 from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.layout import Layout, Type, check_layout
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
-from poul.protocol.plan import Plan
+from poul.protocol.plan import PORTABLE, Plan
 from poul.protocol.pretrained import Pretrained
 from poul.protocol.wire import Message, Name, Positive
 
@@ -50,6 +50,8 @@ class Program(Message, frozen=True):
     # The results that the prediction's output holds, flattened and joined. With none it is one, as it is.
     parts: Annotated[tuple[Part, ...], msgspec.Meta(max_length=MOST_PARTS)] = ()
     pretrained: Pretrained | None = None
+    cut: tuple[Name, ...] = ()  # the fields that are cut to a batch's length; the first is their mask
+    encoder: Graph | None = None  # runs on each record alone; `training` reads its outputs as inputs
 
     def split(self, output: Any) -> list[Any]:
         """The parts of an array or tensor of outputs. Where shards are concatenated, the last axes grow."""
@@ -62,8 +64,17 @@ class Program(Message, frozen=True):
         return found or [output]
 
     @property
-    def graphs(self) -> tuple[Graph, Graph, Graph]:
-        return self.training, self.loss, self.prediction
+    def graphs(self) -> tuple[Graph, ...]:
+        return *self.step_graphs, self.prediction
+
+    @property
+    def step_graphs(self) -> tuple[Graph, ...]:
+        return (self.encoder, self.training, self.loss) if self.encoder else (self.training, self.loss)
+
+    @property
+    def length(self) -> int:
+        """Of the fields that are cut, or 0 if none is."""
+        return next((field.shape[0] for field in self.layout.fields if field.name in self.cut), 0)
 
     @property
     def constant_count(self) -> int:
@@ -101,13 +112,15 @@ def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Pr
     limits.check("operators", count, "the number of operators and tensors in the program")
     _check_layout(program.layout, plan, limits)
     _check_tensors(program, limits)
+    _check_cut(program, plan)
     limits.check("constants", program.constant_count, "the number of constants in the program")
     parameter_groups(program, plan)
+    encoding = _check_encoder(program, plan, limits) if program.encoder else 0
     step = step_typing(program, plan.batch_size // plan.micro_batches, limits)
     # Each micro-batch also adds its gradient to the others'.
     weights = sum(tensor.type.size for tensor in program.tensors if tensor.kind == "parameter")
     flops = 3 * plan.micro_batches * (step.training.flops + step.loss.flops + ELEMENT_FLOPS * weights)
-    limits.check("step_flops", flops, "the number of arithmetic operations in a step")
+    limits.check("step_flops", flops + encoding, "the number of arithmetic operations in a step")
     prediction_typing(program, 1, limits)
     prediction_typing(program, HUGE_BATCH)  # sizes are linear in the batch, so all between fit too
     _check_effects(program)
@@ -119,6 +132,29 @@ def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Pr
     if plan.privacy:
         _check_private(program, plan, weights, limits)
     return program
+
+
+def _check_cut(program: Program, plan: Plan) -> None:
+    if not program.cut:
+        growing = any(node.growth for graph in program.graphs for node in graph.nodes)
+        return need(not growing, "the program's sizes follow a length, but it cuts no field")
+    need(not plan.privacy and not program.layout.joined, "a private plan and joined inputs are not cut")
+    plain = {f.name: f for f in program.layout.fields if f.shape and f.prepared.shape == f.shape}
+    fields = [plain[name] for name in program.cut if name in plain and plain[name].encoding == "raw"]
+    need(len(fields) == len(set(program.cut)) == len(program.cut), "the program cuts what is no raw array")
+    mask = fields[0]
+    need(all(field.shape[:1] == mask.shape for field in fields), "the cut fields do not have one length")
+    need(mask.role == "input" and mask.prepared.dtype != "float32", "the mask is no input of whole numbers")
+
+
+def _check_encoder(program: Program, plan: Plan, limits: Limits) -> int:
+    """Returns the arithmetic operations that it adds to a step, if no record of the batch is known."""
+    need(plan.arithmetic == PORTABLE and not plan.privacy, "an encoder needs a portable plan without privacy")
+    flops, features = encoder_typing(program, limits).flops, feature_types(program)
+    need(features and not features.keys() & program.layout.prepared(), "the encoder's outputs lack own names")
+    elements = plan.batch_size * sum(kind.size for kind in features.values())
+    limits.check("step_elements", elements, "the number of features in a batch")
+    return plan.batch_size * flops
 
 
 def _check_private(program: Program, plan: Plan, weights: int, limits: Limits) -> None:
@@ -152,12 +188,34 @@ def parameter_groups(program: Program, plan: Plan) -> list[list[Tensor]]:
 
 def step_typing(program: Program, batch: int, limits: Limits | None = None) -> StepTyping:
     sources = _sources(program, batch, list(program.layout.prepared()))
-    training = _infer(program.training, sources, batch, "the training graph", limits, 0)
+    features = {("input", n): Type(t.dtype, (batch, *t.shape)) for n, t in feature_types(program).items()}
+    training = _infer(program.training, sources | features, batch, "the training graph", limits, 0)
     sources |= {("output", name): training.types[i] for name, i in program.training.outputs.items()}
     loss = _infer(program.loss, sources, batch, "the loss graph", limits, training.elements)
     results = {name: loss.types[i] for name, i in program.loss.outputs.items()}
     need(results == {LOSS: Type("float32", ())}, "the program's loss is not one float32 number")
     return StepTyping(training, loss)
+
+
+def encoder_typing(program: Program, limits: Limits | None = None) -> Typing:
+    assert program.encoder, "only a program with an encoder is asked"
+    graph, sources = program.encoder, _sources(program, 1, program.layout.named("input"))
+    for tensor in program.tensors:
+        if tensor.kind != "frozen":
+            del sources["tensor", tensor.name]
+    typing = _infer(graph, sources, 1, "the encoder", limits, 0)
+    need(not any(node.operator.draw for node in graph.nodes), "the encoder draws at random")
+    for dtype, shape in (typing.types[position] for position in graph.outputs.values()):
+        need(dtype == "float32" and shape[:1] == (1,), "the encoder does not give a float32 row")
+    return typing
+
+
+def feature_types(program: Program) -> dict[str, Type]:
+    """Of the encoder's outputs, for one record."""
+    if not program.encoder:
+        return {}
+    types = encoder_typing(program).types
+    return {name: Type("float32", types[i].shape[1:]) for name, i in program.encoder.outputs.items()}
 
 
 def prediction_typing(program: Program, batch: int, limits: Limits | None = None) -> Typing:

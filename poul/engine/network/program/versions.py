@@ -9,5 +9,5 @@ def needs_format_2(stored: bytes, plan: Plan) -> bool:
     program = wire.decode(stored, Program, "the program")
     if program.pretrained or any(tensor.init.shared for tensor in program.tensors):
         return True
-    newer = program.parts or plan.curve or plan.ema or plan.accumulation
+    newer = program.parts or plan.curve or plan.ema or plan.accumulation or program.cut or program.encoder
     return bool(newer) or VOTES in program.prediction.outputs

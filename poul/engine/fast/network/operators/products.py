@@ -1,13 +1,14 @@
 """Linear layers and matrix products."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from poul.engine.fast.network.kernels import products
 from poul.engine.fast.network.kernels.lanes import WIDTH
-from poul.engine.fast.network.memory import Array
+from poul.engine.fast.network.memory import Array, address
 from poul.engine.fast.network.operators import exact
 from poul.engine.fast.network.operators.arrays import (
     Call,
@@ -20,6 +21,8 @@ from poul.engine.fast.network.operators.arrays import (
     steps,
 )
 from poul.engine.fast.network.script import PIECES_PER_THREAD, Once, Script
+
+T = TypeVar("T")
 
 TERMS_PER_ELEMENT = 4  # so many terms of a product take as long as writing an element
 
@@ -92,19 +95,23 @@ def _blocks(matrices: int, rows: int, panels: int, threads: int) -> tuple[int, i
 
 def weight_panels(call: Call, weight: Array, unit: Array, bits: int) -> Panels:
     """The weight is the second operand. If it is frozen, it is rounded only now."""
-    script = Once() if call.fixed[1] else call.script
-    panels = as_panels(script, weight, unit, bits)
-    if call.fixed[1]:
-        script.run()
-    return panels
+    return _from_weight(call, weight, bits, lambda script: as_panels(script, weight, unit, bits))
 
 
 def weight_unit(call: Call, weight: Array) -> Array:
-    script = Once() if call.fixed[1] else call.script
-    unit = exact.unit(script, weight)
-    if call.fixed[1]:
+    return _from_weight(call, weight, None, lambda script: exact.unit(script, weight))
+
+
+def _from_weight(call: Call, weight: Array, bits: int | None, plan: Callable[[Script], T]) -> T:
+    if not call.fixed[1]:
+        return plan(call.script)
+    derived, key = call.script.memory.derived, (address(weight), weight.shape, weight.strides, bits)
+    if key not in derived:
+        script = Once()
+        derived[key] = plan(script), weight  # while the weight is held, nothing else has its address
         script.run()
-    return unit
+    result: T = derived[key][0]
+    return result
 
 
 def shared_grid(

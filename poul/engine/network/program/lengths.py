@@ -1,0 +1,122 @@
+"""A program at a length below the sealed one. docs/spec/program.md, "Lengths", is the specification."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from poul.engine.network.program.graph import Graph, Node, Typing
+from poul.engine.network.program.program import (
+    HUGE_BATCH,
+    Program,
+    encoder_typing,
+    prediction_typing,
+    step_typing,
+)
+from poul.protocol.errors import Invalid
+
+Array = NDArray[Any]
+
+MULTIPLE = 8  # a batch's length is rounded up to this, so that a run needs few shapes
+KEPT_LENGTHS = 256
+
+
+def at_length(program: Program, length: int) -> Program:
+    """Nothing is checked here, so only what `Cuts` gives may be run."""
+    sealed = program.length
+
+    def node_at(node: Node) -> Node:
+        pairs = zip(node.ints, node.growth, strict=True)
+        return replace(
+            node, ints=tuple(n + a * (length - sealed) + b * (length**2 - sealed**2) for n, (a, b) in pairs)
+        )
+
+    def graph_at(graph: Graph) -> Graph:
+        return replace(graph, nodes=tuple(node_at(node) if node.growth else node for node in graph.nodes))
+
+    fields = program.layout.fields
+    fields = tuple(replace(f, shape=(length, *f.shape[1:])) if f.name in program.cut else f for f in fields)
+    return replace(
+        program,
+        layout=replace(program.layout, fields=fields),
+        training=graph_at(program.training),
+        loss=graph_at(program.loss),
+        prediction=graph_at(program.prediction),
+        encoder=program.encoder and graph_at(program.encoder),
+    )
+
+
+def own_lengths(program: Program, arrays: Mapping[str, Array]) -> Array:
+    """For each record, up to the last element of its mask that is not 0, and at least 1."""
+    marked = arrays[program.cut[0]] != 0
+    lengths: Array = (marked * np.arange(1, marked.shape[1] + 1)).max(axis=1, initial=1)
+    return lengths
+
+
+def batch_length(program: Program, arrays: Mapping[str, Array]) -> int:
+    if not program.cut:
+        return 0
+    return min(program.length, -(-int(own_lengths(program, arrays).max()) // MULTIPLE) * MULTIPLE)
+
+
+def cut_fields(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """To the length of a program that `Cuts` gave."""
+    return {
+        name: np.ascontiguousarray(array[:, : program.length]) if name in program.cut else array
+        for name, array in arrays.items()
+    }
+
+
+def resized(array: Array, shape: tuple[int, ...]) -> Array:
+    """Each axis is cut at its end, or filled up there with zeros."""
+    if array.shape == shape:
+        return array
+    result, common = np.zeros(shape, array.dtype), tuple(map(slice, np.minimum(array.shape, shape)))
+    result[common] = array[common]
+    return result
+
+
+class Cuts:
+    """The program to run at each length: the cut one if it obeys every rule, or else the sealed one.
+
+    No axis of a cut program is longer than in the sealed one, so it stays within the limits on cost.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._sealed_typings = lru_cache(KEPT_LENGTHS)(lambda typings, *rest: typings(program, *rest))
+        self._checked = lru_cache(KEPT_LENGTHS)(self._check)
+
+    def for_step(self, length: int, batch: int) -> Program:
+        return self._checked(length, step_typing, batch)
+
+    def for_encoder(self, length: int) -> Program:
+        return self._checked(length, _encoder_typings)
+
+    def for_prediction(self, length: int) -> Program:
+        return self._checked(length, _prediction_typings)
+
+    def _check(self, length: int, typings: Callable[..., tuple[Typing, ...]], *rest: int) -> Program:
+        if not 0 < length < self._program.length:
+            return self._program
+        cut = at_length(self._program, length)
+        try:
+            found = typings(cut, *rest)
+        except Invalid:
+            return self._program
+        for own, sealed in zip(found, self._sealed_typings(typings, *rest), strict=True):
+            for (_, shape), (_, bound) in zip(own.types, sealed.types, strict=True):
+                if any(size > most for size, most in zip(shape, bound, strict=True)):
+                    return self._program
+        return cut
+
+
+def _encoder_typings(program: Program) -> tuple[Typing]:
+    return (encoder_typing(program),)
+
+
+def _prediction_typings(program: Program) -> tuple[Typing, Typing]:
+    return prediction_typing(program, 1), prediction_typing(program, HUGE_BATCH)
