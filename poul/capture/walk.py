@@ -66,18 +66,26 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def lower(
-    builder: Builder,
+# From a builder and the inputs in it to the function's results, and each module's.
+Lower = Callable[[Builder, Sequence[Value]], tuple[list[Value], dict[str, Value]]]
+
+
+def export(
     model: nn.Module,
     function: Callable[..., Sequence[torch.Tensor]],
     inputs: Sequence[tuple[Value, torch.Tensor]],
     loss: Callable[..., torch.Tensor] | None = None,
-) -> tuple[list[Value], dict[str, Value]]:
-    """The function's results, and each module's, from its inputs with an example of each."""
+) -> Lower:
+    """Takes the inputs with an example of each. An axis on which the two differ may have any size."""
     what = "the model" if loss is None else f"the loss ({getattr(loss, '__name__', type(loss).__name__)})"
     what = what.removesuffix(" (<lambda>)")
     dynamic = [
-        {a: torch.export.Dim.DYNAMIC for a, n in enumerate(v.shape) if n % BATCH == 0} for v, _ in inputs
+        {
+            axis: torch.export.Dim.DYNAMIC
+            for axis, size in enumerate(value.shape)
+            if size != example.shape[axis]
+        }
+        for value, example in inputs
     ]
     examples = [example.detach().clone() for _, example in inputs]
     try:
@@ -87,13 +95,17 @@ def lower(
             )
     except Exception as error:
         raise InputError(export_problem(error, model, what)) from error
-    stored, given = exported.state_dict | exported.constants, iter(value for value, _ in inputs)
-    arguments = [
-        next(given) if spec.kind == InputKind.USER_INPUT else stored[str(spec.target)]
-        for spec in exported.graph_signature.input_specs
-    ]
-    walk = _Walk(builder, model, what)
-    return walk.run(exported.graph_module, arguments), walk.layers
+    stored = exported.state_dict | exported.constants
+
+    def lower(builder: Builder, values: Sequence[Value]) -> tuple[list[Value], dict[str, Value]]:
+        given, walk = iter(values), _Walk(builder, model, what)
+        arguments = [
+            next(given) if spec.kind == InputKind.USER_INPUT else stored[str(spec.target)]
+            for spec in exported.graph_signature.input_specs
+        ]
+        return walk.run(exported.graph_module, arguments), walk.layers
+
+    return lower
 
 
 class _Walk:

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poul.engine.network.ensemble import Array, Ensemble
+from poul.engine.network.ensemble import Array
 from poul.engine.network.portable import exact, functions, statistics
 from poul.engine.network.program.graph import Graph, Node
 from poul.engine.network.program.program import OUTPUT
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.layout import JOINED
 from poul.protocol.plan import PORTABLE
+from poul.engine.network.sharing import SharingEnsemble
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _chain(graph: Graph) -> list[Node] | None:
     return layers[::-1] if node.name == JOINED else None
 
 
-class StackedEnsemble(Ensemble):
+class StackedEnsemble(SharingEnsemble):
     @cached_property
     def _layers(self) -> list[Callable[[Tensor], Tensor]] | None:
         graph = self.program.prediction

@@ -2,6 +2,7 @@
 
 from poul.capture.abstention import PROBED_SIZE, id_lookups
 from poul.capture.calling import answer_name
+from poul.capture.encoders import encoder_advice
 from poul.engine.network.program.program import LOSS, OUTPUT, Program, prediction_typing, step_typing
 from poul.protocol.plan import Plan
 
@@ -24,7 +25,7 @@ PRIVATE_IDS = (
 
 
 def release_advice(program: Program, plan: Plan, aggregation_chosen: bool) -> list[str]:
-    found = _dropped(program)
+    found = _dropped(program) + encoder_advice(program, plan)
     if program.layout.task == "custom":
         shapes = [part.shape for part in program.parts] or [_answer_shape(program)]
         given = {name: kind.shape for name, kind in program.layout.prepared().items()}

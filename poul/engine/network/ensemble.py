@@ -67,7 +67,9 @@ class Ensemble:
     def per_shard(self, rows: Bytes) -> Array:
         """Each shard's probabilities or values, by shard in ascending order, then by record."""
         answers = self._by_length(
-            len(rows), lambda part: self._fields(rows[part]), lambda given: self._answers(given).swapaxes(0, 1)
+            len(rows),
+            lambda part: self._fields(rows[part]),
+            lambda given: self._answers(given).swapaxes(0, 1),
         )
         return answers.swapaxes(0, 1)
 

@@ -13,7 +13,13 @@ from poul.engine.network.dp.scaling import fit_privately
 from poul.engine.network.inputs.features import Encode, Features
 from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.lengths import KEPT_LENGTHS, Array, Cuts, batch_length, cut_fields, resized
-from poul.engine.network.program.program import STEP_COUNT, Program, check_types, feature_types, parameter_groups
+from poul.engine.network.program.program import (
+    STEP_COUNT,
+    Program,
+    check_types,
+    feature_types,
+    parameter_groups,
+)
 from poul.engine.network.program.tensors import Tensor
 from poul.engine.network.rates import stage_rate
 from poul.protocol.errors import InputError, Invalid

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from poul.engine.network.inputs.features import Features
 from poul.engine.network.program.generated import step_source
+from poul.engine.network.program.lengths import Cuts
 from poul.engine.network.program.program import LOSS
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.tables import CONCATENATION
@@ -60,7 +62,7 @@ def _may_go_wrong(recipe: NetworkRecipe) -> bool:
         return False
     if program.layout.task == "custom":
         return LOSS not in program.training.outputs  # a model's own loss cannot be put to other answers
-    return program.layout.task == "regression" or any(n.op == "embedding" for n in program.prediction.nodes)
+    return program.layout.task == "regression" or any(n.op == "embedding" for n in program.training.nodes)
 
 
 def _losses(ensemble: "Ensemble", shard: int, rows: Bytes) -> list[float]:
@@ -91,13 +93,15 @@ def _sealed_loss(ensemble: "Ensemble", shard: int, rows: Bytes, answers: "Array"
 
     program, held = ensemble.program, ensemble.networks[shard]
     buffers = {t.name: held.tensors[t.name].clone() for t in program.tensors if t.kind == "buffer"}
-    training, loss = Network(program, ensemble.plan, held.device, held.tensors | buffers).step_routines(
-        len(rows)
+    prepared = held.scaling.prepare(program.layout.split(rows))
+    if program.encoder:
+        prepared |= Features(program, Cuts(program), held.encode)(prepared)
+    batch, network = (
+        held.on_device(prepared),
+        Network(program, ensemble.plan, held.device, held.tensors | buffers),
     )
-    feeds, source = (
-        as_feeds(held.prepare(program.layout.split(rows))),
-        step_source(bytes(32), 0, 0, "quality"),
-    )
+    training, loss = network.step_routines(batch)
+    feeds, source = as_feeds(batch), step_source(bytes(32), 0, 0, "quality")
     with torch.no_grad():
         outputs = training(feeds, source)
         names = [part.name for part in program.parts] or [answer_name(outputs)]

@@ -44,7 +44,7 @@ def _errors(released, plan, model, batch):
     weights = {
         t.name: released.tensors[t.name].requires_grad_() for t in program.tensors if t.kind == "parameter"
     }
-    training, _ = Network(program, plan, torch.device("cpu"), released.tensors).step_routines(5)
+    training, _ = Network(program, plan, torch.device("cpu"), released.tensors).step_routines(batch)
     found = training(as_feeds(batch), highest_bytes)
 
     def with_torch():

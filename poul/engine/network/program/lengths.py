@@ -1,6 +1,6 @@
 """A program at a length below the sealed one. docs/spec/program.md, "Lengths", is the specification."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from poul.engine.network.program.program import (
     step_typing,
 )
 from poul.protocol.errors import Invalid
+from poul.protocol.layout import Layout
 
 Array = NDArray[Any]
 
@@ -37,16 +38,19 @@ def at_length(program: Program, length: int) -> Program:
     def graph_at(graph: Graph) -> Graph:
         return replace(graph, nodes=tuple(node_at(node) if node.growth else node for node in graph.nodes))
 
-    fields = program.layout.fields
-    fields = tuple(replace(f, shape=(length, *f.shape[1:])) if f.name in program.cut else f for f in fields)
     return replace(
         program,
-        layout=replace(program.layout, fields=fields),
+        layout=layout_at(program.layout, program.cut, length),
         training=graph_at(program.training),
         loss=graph_at(program.loss),
         prediction=graph_at(program.prediction),
         encoder=program.encoder and graph_at(program.encoder),
     )
+
+
+def layout_at(layout: Layout, cut: Collection[str], length: int) -> Layout:
+    fields = (replace(f, shape=(length, *f.shape[1:])) if f.name in cut else f for f in layout.fields)
+    return replace(layout, fields=tuple(fields))
 
 
 def own_lengths(program: Program, arrays: Mapping[str, Array]) -> Array:
