@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from poul.protocol.errors import InputError, PoulError
 
 if TYPE_CHECKING:
+    from poul.capture.encoders import freeze
     from poul.hooks.loop.departure import Departure
     from poul.hooks.loop.stage import Stage
     from poul.run import Run
@@ -28,6 +29,7 @@ __all__ = [
     "Run",
     "Stage",
     "Status",
+    "freeze",
     "load",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     "Run": "run",
     "Stage": "hooks.loop.stage",
     "Status": "trainer.operations.status",
+    "freeze": "capture.encoders",
     "load": "serving.loading",
 }
 

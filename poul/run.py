@@ -66,6 +66,7 @@ class Run:
         init: Mapping[str, Any] | None = None,
         outputs: Sequence[str | int] | str | int | None = None,
         abstain: bool | None = None,
+        encode_once: bool | None = None,
         optimizer: "Optimizer | str" = "adam",
         class_weights: ClassWeights | None = None,
         key: Location | None = None,
@@ -103,6 +104,7 @@ class Run:
             init=init,
             outputs=outputs,
             abstain=abstain,
+            encode_once=encode_once,
             optimizer=optimizer,
             settings=settings,
         )

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from poul.capture.calling import synthetic_batch
 from poul.capture.checks.agreement import TOLERANCE, agree, highest_bytes, native_network
-from poul.engine.network.accumulation import IGNORED
 from poul.engine.network.inputs.features import Features
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.module import as_feeds
 from poul.engine.network.program.graph import Node, node_type
 from poul.engine.network.program.lengths import Cuts
 from poul.engine.network.program.program import Program, step_typing
+from poul.engine.network.sharing import subgraph
 from poul.protocol.errors import InputError
 from poul.protocol.plan import PORTABLE, Plan
-from poul.engine.network.sharing import subgraph
+from poul.protocol.schema import IGNORED
 
 PRODUCTS = ("linear", "matmul", "conv")
 # An encoder pays if it does most of a record's work, and far more than storing its results takes.
@@ -45,7 +45,7 @@ def _stay(module: nn.Module, mode: bool = True) -> nn.Module:
 def with_encoder(
     program: Program, plan: Plan, tensors: Mapping[str, Tensor], largest: int, wanted: bool | None
 ) -> Program:
-    """With `wanted` None, only where it pays. `tensors` are the model's own, and its integers go to `largest`."""
+    """With `wanted` None, only where it pays. `tensors` are the model's own, whose ids reach `largest`."""
     if plan.arithmetic != PORTABLE or plan.privacy:
         problem = "that needs portable arithmetic, without differential privacy"
     elif not (features := _features(program)):

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor, nn
 
+from poul.capture.encoders import freeze
 from poul.engine.context import controlled
 from poul.protocol.errors import InputError
 from poul.protocol.schema import Schema
@@ -24,12 +25,8 @@ class PooledClassifier(nn.Module):
 
     def __init__(self, encoder: Any, outputs: int, first_token: bool) -> None:
         super().__init__()
-        self.encoder, self._first_token = encoder.requires_grad_(False).eval(), first_token
+        self.encoder, self._first_token = freeze(encoder), first_token
         self.head = nn.Linear(encoder.config.hidden_size, outputs)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode).encoder.eval()
-        return self
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         states = self.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from torch import nn
 
 from poul.engine.network.program.graph import GROWING, Graph, Node
+from poul.engine.network.program.lengths import MULTIPLE
 from poul.protocol.errors import InputError
 from poul.protocol.layout import Layout
 from poul.protocol.plan import Plan
+from poul.protocol.schema import TOKEN_MASK
 
-MASK = "attention_mask"
 PER_TOKEN = ("input_ids", "token_type_ids", "position_ids", "inputs_embeds")
 # At a length that equals another of the model's sizes, some nodes fall together, so more may be needed.
 PROBED_LENGTHS = (7, 11, 13, 5, 17, 3, 6)
@@ -28,13 +29,15 @@ def fields_to_cut(model: nn.Module, layout: Layout, plan: Plan) -> tuple[str, ..
     if plan.privacy:
         raise NotCut("a private plan has one length")
     fields = {field.name: field for field in layout.fields if field.encoding == "raw" and not layout.joined}
-    mask = fields.get(MASK)
+    mask = fields.get(TOKEN_MASK)
     if mask is None or mask.role != "input" or len(mask.shape) != 1 or mask.dtype == "float32":
-        raise NotCut(f"the records have no {MASK} of whole numbers, one for each token")
+        raise NotCut(f"the records have no {TOKEN_MASK} of whole numbers, one for each token")
+    if mask.shape[0] <= MULTIPLE:
+        return ()
     configs = (getattr(module, "config", None) for module in model.modules())
     # A decoder's labels belong to another text than the mask does.
     labelled = layout.task == "custom" and not any(getattr(c, "is_encoder_decoder", False) for c in configs)
-    return MASK, *(
+    return TOKEN_MASK, *(
         name
         for name, field in fields.items()
         if field.shape[:1] == mask.shape and (name in PER_TOKEN if field.role == "input" else labelled)
@@ -52,7 +55,7 @@ def growing_graphs(sealed: int, graphs_at: Callable[[int], Graphs]) -> list[Grap
                 replace(each[0], nodes=tuple(_fitted(sealed, list(alike), each)))
                 for each in zip(*alike.values(), strict=True)
             ]
-    raise NotCut("the model computes differently at different lengths, or the length is too small to matter")
+    raise NotCut("the model computes differently at different lengths")
 
 
 def _outline(graph: Graph) -> Graph:

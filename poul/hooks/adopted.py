@@ -104,7 +104,12 @@ class Adopted:
 
     def _compare_gradients(self, guard: Guard) -> None:
         tensors = guard.learner.network.tensors | tensors_of(self.loop.model)
-        batches = (guard.learner.prepare(guard.steps.batch(0)[:size]) for size in DIFFERENTIATED_SIZES)
+        program, rows = self.loop.program, guard.steps.batch(0)
+        if program.cut and program.encoder:  # features are zero at padding, where the module's own are not
+            fields = program.layout.split(rows)
+            fields[program.cut[0]][:] = 1
+            rows = program.layout.join(fields)
+        batches = (guard.learner.prepare(rows[:size]) for size in DIFFERENTIATED_SIZES)
         with suppress(OutOfRange):  # the first step reports it
             if problem := gradient_problem(
                 self.loop.program, self.loop.plan, tensors, self._call, None, batches

@@ -17,10 +17,10 @@ from poul.engine.network.ensemble import Array
 from poul.engine.network.portable import exact, functions, statistics
 from poul.engine.network.program.graph import Graph, Node
 from poul.engine.network.program.program import OUTPUT
+from poul.engine.network.sharing import SharingEnsemble
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.layout import JOINED
 from poul.protocol.plan import PORTABLE
-from poul.engine.network.sharing import SharingEnsemble
 
 
 @dataclass(frozen=True)

@@ -106,9 +106,9 @@ class NetworkRecipe(Recipe):
     def predictor(
         self, shards: Mapping[int, Tensors], sizes: Mapping[int, int], base: Base, device: str
     ) -> "Ensemble":
-        from poul.engine.network.ensemble import Ensemble
+        from poul.engine.network.sharing import SharingEnsemble
 
-        return Ensemble(self.program, self.plan, shards, sizes, base=base, device=device)
+        return SharingEnsemble(self.program, self.plan, shards, sizes, base=base, device=device)
 
     def passes_selftest(self, device: str) -> bool:
         if not self._needs_reference(device):

@@ -18,7 +18,7 @@ from poul.protocol.files.tensors import Tensors
 def subgraph(
     graph: Graph, outputs: Mapping[str, int], fed: Mapping[int, Node], effects: Iterable[int] = ()
 ) -> tuple[Graph, list[int]]:
-    """Just what the outputs need, with the `fed` nodes in place of their own; and each node's old position."""
+    """What the outputs need, with the `fed` nodes in place of its own; and each node's old position."""
     nodes, live = [fed.get(i, node) for i, node in enumerate(graph.nodes)], {*outputs.values(), *effects}
     for position in reversed(range(len(nodes))):
         if position in live:

@@ -21,6 +21,7 @@ from poul.protocol.samplers import Positions
 from poul.trainer.journal.inspection import Inspection
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import disk, evidence_files
+from poul.trainer.store.features import features_directory
 from poul.trainer.store.incoming import Incoming
 
 
@@ -110,12 +111,14 @@ def _end(
 
 
 def _sweep(ledger: Ledger, shard: int, stems: set[str]) -> None:
-    """Removes the files of every other stage, also of attempts that were never logged."""
+    """Removes the files of every other stage, also of attempts that were never logged, and its features."""
     directory, kept = ledger.paths.root / evidence.shard_directory(shard), {Path(stem).name for stem in stems}
+    features = features_directory(ledger.paths, shard)
 
     def superseded() -> list[Path]:
         stages = (path for path in directory.glob("stage-*") if path.name.partition(".")[0] not in kept)
-        return [*stages, *directory.glob(f"*{disk.TEMPORARY}")]
+        cached = (path for path in features.glob("*") if path.name.partition(".")[0] not in kept)
+        return [*stages, *cached, *directory.glob(f"*{disk.TEMPORARY}")]
 
     if superseded():
         with filelock.FileLock(

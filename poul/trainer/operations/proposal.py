@@ -199,6 +199,7 @@ def capture_program(
     outside = outside_base(base)
     pretrained = _pretrained(outside or base, module)
     options["loss"] = None if weights is None and _is_tasks_own(loss, records.layout) else loss
+    options["cut"] = bool(records.schema.tokens or records.schema.padding)
     with ExitStack() as stack:
         if not isinstance(optimizer, str):
             stack.enter_context(frozen_unless_optimized(module, optimizer))

@@ -17,12 +17,16 @@ from poul.trainer.store import disk, evidence_files
 from poul.trainer.store.paths import Paths
 
 
+def features_directory(paths: Paths, shard: int) -> Path:
+    return paths.private / "features" / f"shard-{shard}"
+
+
 class FeatureFiles:
     def __init__(self, paths: Paths, shard: int, program: bytes, learner: Stepping) -> None:
         """Hands the learner all that the shard's sound files hold."""
         assert learner.features
         self._paths, self._learner, self._features = paths, learner, learner.features
-        self._directory, self._program = paths.features(shard), tagged("features-program", program)
+        self._directory, self._program = features_directory(paths, shard), tagged("features-program", program)
         self._sound: set[Path] = set()
         with suppress(OSError):  # a worker on another machine may not be let into private/
             for path in sorted(self._directory.glob("stage-*")):
@@ -43,7 +47,8 @@ class FeatureFiles:
                 self._sound.add(path)
 
     def _known(self, rows: Bytes) -> dict[bytes, Bytes]:
-        known, layout, size = self._features.known, self._learner.program.layout, CHUNK_BYTES // rows.shape[1] + 1
+        known, layout = self._features.known, self._learner.program.layout
+        size = max(1, CHUNK_BYTES // layout.record_bytes)
         chunks = (layout.split(rows[start : start + size]) for start in range(0, len(rows), size))
         keys = (key for chunk in chunks for key in self._features.keys(self._learner.scaling.prepare(chunk)))
         return {key: known[key] for key in keys if key in known}
@@ -52,9 +57,10 @@ class FeatureFiles:
         held = evidence_files.find_tensors(path) or {}
         if held.keys() != {"keys", "values", "check"}:
             return
-        keys, values = held["keys"], held["values"]
-        expected = np.float32, (keys.nbytes // DIGEST_BYTES, self._features.width)
-        if (values.dtype, values.shape) == expected and held["check"].tobytes() == self._checksum(keys, values):
+        keys, values = held["keys"].reshape(-1), held["values"]
+        width = self._features.width
+        fits = (values.dtype, values.shape) == (np.float32, (keys.nbytes // DIGEST_BYTES, width))
+        if fits and held["check"].tobytes() == self._checksum(keys, values):
             self._sound.add(path)
             for number, row in enumerate(values):
                 self._features.remember(bytes(raw(keys)[number * DIGEST_BYTES :][:DIGEST_BYTES]), row)

@@ -10,6 +10,7 @@ from typing import Any, Generic
 import filelock
 
 from poul.engine.learner import AnyLearner, Recipe, Steps
+from poul.engine.network.stepping import Stepping
 from poul.engine.tables import load_recipe
 from poul.protocol import wire
 from poul.protocol.errors import InputError
@@ -25,6 +26,7 @@ from poul.protocol.schedule import Schedule, order_digest, schedules
 from poul.trainer.journal.tail import frames_in
 from poul.trainer.store import disk, evidence_files
 from poul.trainer.store.evidence_files import kept_steps, stem_of
+from poul.trainer.store.features import FeatureFiles
 from poul.trainer.store.paths import Paths
 from poul.trainer.train.shard_task import ShardResult, ShardTask
 
@@ -99,6 +101,7 @@ class ShardWork:
         self.result = ShardResult(task.shard)
         self._end: tuple[Schedule, Opening] | None = None  # of the stage before the next
         self._learner_is_there = False
+        self._passed: list[Schedule] = []  # the shard's stages, up to the one in training
 
     def recorders(self) -> Generator[StageRecorder[Any], None, None]:
         task, written = self.task, []
@@ -107,6 +110,7 @@ class ShardWork:
                 raise InputError(
                     "the log has grown by a release since this task was made; its records may be forgotten"
                 )
+            features = self._feature_files()
             for schedule in self._owed():
                 opening = self._finished_earlier(schedule)
                 self._learner_is_there &= opening is None
@@ -114,12 +118,25 @@ class ShardWork:
                     recorder = self._begin(schedule)
                     yield recorder
                     opening = self._finish(recorder)
+                    if features:
+                        self._keep(features)
                 self._end = schedule, opening
                 self.result.add(stage_entry(schedule, opening), opening)
                 written += _file_names(schedule)
             for name in [*written, evidence.shard_directory(task.shard)]:
                 if (task.root / name).exists():  # an opening has one of its two names
                     disk.sync(task.root / name)
+
+    def _feature_files(self) -> FeatureFiles | None:
+        task, learner = self.task, self.learner
+        if isinstance(learner, Stepping) and learner.features:
+            return FeatureFiles(Paths(task.root), task.shard, task.program, learner)
+        return None
+
+    def _keep(self, features: FeatureFiles) -> None:
+        """Those of earlier stages too, in case their files were lost."""
+        for schedule in self._passed:
+            features.keep(stem_of(schedule), self.rows[self.task.members.slices == schedule.slice])
 
     def _owed(self) -> Iterator[Schedule]:
         task, logged = self.task, None
@@ -128,6 +145,7 @@ class ShardWork:
         ):
             if schedule.slice == task.stop:
                 return
+            self._passed.append(schedule)
             if schedule.slice < min(task.steps):
                 logged = schedule
                 continue
