@@ -150,5 +150,5 @@ def _require_model(path: Path) -> None:
     if MANIFEST not in names:
         raise InputError(
             f"{path} is not a poul model, or only part of one; "
-            "give a run's model.safetensors, or a file as `poul convert` wrote it"
+            "give a run's model.safetensors, or a file or directory as `poul convert` wrote it"
         )

@@ -163,7 +163,7 @@ class Anchor:
 
 @dataclass(frozen=True)
 class Choices:
-    """What the trainer wrote freely into the seal. `names` and `markers` are the trainer's text."""
+    """What the trainer wrote freely into the seal. Its last three fields are the trainer's text."""
 
     constants: int
     text: int  # bytes, beyond ordinary names
@@ -171,6 +171,7 @@ class Choices:
     schema_bytes: int
     names: list[str]  # of columns and classes
     markers: list[str]  # that stand for a missing value
+    configuration: str = ""  # of a Transformers model, as far as it is not the base's
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A converted file's last line: its release, and what the encoder needs to know."""
+"""What a converted file or directory says of itself: its release, and what the encoder needs to know."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from poul.protocol.errors import Unsupported, need
 from poul.protocol.schema import Schema
 
 MOST_BYTES = 2**31 - 1  # of a converted file: protobuf's limit, and that of LightGBM's lengths
+DESCRIPTION = "poul.json"  # in a directory; a file has it as its last line
 ENDING_BYTES = 256
 _ENDING = re.compile(rb',"model":"([0-9a-f]{64})","conversion":"([a-z]+/[0-9]+)"\}\s*\Z')
 
@@ -37,6 +38,11 @@ class Description:
         return f"\n{json.dumps(whole, separators=(',', ':'))}\n"
 
 
+def directory_description(model: Model, conversion: str) -> bytes:
+    described = {"origin": model.manifest.origin, "model": model.commitment().hex(), "conversion": conversion}
+    return f"{json.dumps(described, separators=(',', ':'))}\n".encode()
+
+
 class Claim(NamedTuple):
     """What a file says of itself. Nothing is checked."""
 
@@ -45,6 +51,9 @@ class Claim(NamedTuple):
 
 
 def read_claim(path: Path) -> Claim | None:
+    path = path / DESCRIPTION if path.is_dir() else path
+    if not path.is_file():
+        return None
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - ENDING_BYTES))
         match = _ENDING.search(file.read(ENDING_BYTES))

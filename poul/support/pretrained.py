@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ Location = str | os.PathLike[str]
 
 POINTER = "base.path"  # in a run: where its base was last seen
 MOST_POINTER_BYTES = 4096
-HUB_FILES = ["model.safetensors", "model-*.safetensors", *FILE_NAMES]
+HUB_FILES = ["model.safetensors", "model-*.safetensors", "1_Pooling/config.json", *FILE_NAMES]
 NUMPY_TYPES = re.compile("F16|F32|F64|BOOL|[IU][0-9]+")
 
 
@@ -181,6 +181,26 @@ class Published:
         return f"{again} or from a backup, and name its directory with --base (in Python, base=)"
 
 
+class Lazy(Mapping[bytes, NDArray[Any]]):
+    """A base that is read when its first tensor is asked for, since much work needs none."""
+
+    def __init__(self, read: Callable[[], dict[bytes, NDArray[Any]]]) -> None:
+        self._read = read
+
+    @cached_property
+    def _tensors(self) -> dict[bytes, NDArray[Any]]:
+        return self._read()
+
+    def __getitem__(self, digest: bytes) -> NDArray[Any]:
+        return self._tensors[digest]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
 def _cached(name: str | None) -> Path | None:
     """Nothing is downloaded on the word of a file."""
     if name:
@@ -197,4 +217,4 @@ def open_model(path: Path, base: Location | None = None) -> Model:
     if not model.recipe.pretrained.outside:
         return model
     published = Published(model.recipe, path, base)
-    return replace(model, files=published.files(), base=published.tensors())
+    return replace(model, files=published.files(), base=Lazy(published.tensors))

@@ -1,6 +1,7 @@
 """Check 6, model: the released file is exactly the live stages' ends and the sealed program."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from poul.convert import check_converted
@@ -8,7 +9,9 @@ from poul.protocol import wire
 from poul.protocol.errors import Invalid, Missing
 from poul.protocol.files.model import manifest_for
 from poul.protocol.rulebook import Rulebook, served_size
+from poul.support.pretrained import Lazy
 from verifier.core.audit import Audit
+from verifier.core.opened.base import outside_files
 from verifier.core.opened.choices import UNASKED, count_choices, is_plain
 from verifier.core.opened.model import Released, read_released, read_whole
 from verifier.result import Finding
@@ -49,6 +52,9 @@ def _check_conversion(audit: Audit, model: Released, path: Path) -> None:
     whole = read_whole(audit.setting, None)
     if whole.commitment() != model.commitment:
         raise Missing("the model changed while it was being verified")
+    if whole.recipe.pretrained.outside:
+        setting = audit.setting
+        whole = replace(whole, base=Lazy(setting.base), files=outside_files(whole.recipe, setting.places))
     audit.converted = check_converted(whole, path)
     audit.discharge("model", "conversion")
 

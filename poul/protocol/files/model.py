@@ -72,7 +72,7 @@ class ModelFile:
     manifest: Manifest
     manifest_bytes: bytes
     shards: dict[int, dict[str, NDArray[Any]]]
-    base: dict[bytes, NDArray[Any]]
+    base: Mapping[bytes, NDArray[Any]]
 
     @property
     def plan(self) -> Plan:
@@ -104,13 +104,14 @@ def decode_model_file(data: bytes, limits: Limits = DEFAULT_LIMITS) -> ModelFile
             f"the model has format {fields['format']}, and this poul reads {FORMAT}; upgrade poul"
         )
     manifest = wire.convert(fields, Manifest, "the model's manifest")
-    model = ModelFile(manifest, stored.tobytes(), {}, {})
+    base: dict[bytes, NDArray[Any]] = {}
+    model = ModelFile(manifest, stored.tobytes(), {}, base)
     for name, array in tensors.items():
         match = _TENSOR_NAME.fullmatch(name)
         if match and match["shard"]:
             model.shards.setdefault(int(match["shard"]), {})[match["name"]] = array
         elif match and tensor_digest(array).hex() == match["digest"]:
-            model.base[bytes.fromhex(match["digest"])] = array
+            base[bytes.fromhex(match["digest"])] = array
         else:
             raise Invalid(f"the model's tensor {name[:100]!r} belongs to no shard and not to the base")
     return model

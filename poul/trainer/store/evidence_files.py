@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poul.engine.learner import Recipe
+from poul.engine.learner import Base, Recipe
 from poul.protocol import wire
 from poul.protocol.commitments import record_commitments
 from poul.protocol.digests import DigestIndex
@@ -20,7 +20,7 @@ from poul.protocol.files.tensors import Tensors, dump_tensors, load_tensors
 from poul.protocol.hashing import SALT_BYTES, Bytes
 from poul.protocol.limits import Limits
 from poul.protocol.schedule import Schedule
-from poul.support.pretrained import POINTER, Published
+from poul.support.pretrained import POINTER, Lazy, Published
 from poul.trainer.store import disk
 
 UNLOGGED = ".new"
@@ -143,8 +143,8 @@ def read_checkpoint(root: Path, schedule: Schedule, opening: Opening, steps_done
     return checkpoint
 
 
-def read_base(root: Path, recipe: Recipe) -> dict[bytes, NDArray[Any]]:
-    return Published(recipe, root).tensors() if recipe.pretrained.outside else stored_base(root)
+def read_base(root: Path, recipe: Recipe) -> Base:
+    return Lazy(Published(recipe, root).tensors) if recipe.pretrained.outside else stored_base(root)
 
 
 def remember_base(root: Path, directory: Path) -> None:

@@ -49,16 +49,12 @@ def outside_tensors(recipe: Recipe, places: Sequence[Path]) -> dict[bytes, NDArr
     """The auditor brings these, so their lack is no `Missing`, which could fail a challenge."""
     found = find_tensors(places, recipe.base_digests)
     if len(found) < len(recipe.base_digests):
-        raise Undecidable(
-            "the run holds no copy of its base, so no step can be replayed until --base gives it"
-        )
+        raise Undecidable("the run holds no copy of its base, so nothing is replayed until --base gives it")
     return found
 
 
 def outside_files(recipe: Recipe, places: Sequence[Path]) -> dict[str, bytes]:
     found = find_files(places, recipe.pretrained.files)
     if len(found) < len(recipe.pretrained.files):
-        raise Undecidable(
-            "the conversion cannot be repeated until --base gives the files that the program pins"
-        )
+        raise Undecidable("the conversion cannot be repeated until --base gives the pinned files")
     return found

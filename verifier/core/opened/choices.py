@@ -70,6 +70,7 @@ def count_choices(seal: Seal, recipe: Recipe, stored_schema: bytes, limits: Limi
         schema_bytes=len(stored_schema),
         names=names,
         markers=list(schema.na),
+        configuration=recipe.pretrained.config.decode("ascii", "backslashreplace"),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from poul.convert import Converted
 from poul.support.wording import counted, listing
 from verifier.core.audit import Audit
 from verifier.core.opened.base import base_digest
@@ -10,6 +11,7 @@ from verifier.reporting.likeness import MOST_ROWS
 from verifier.result import Neighbour, Note, Result, RunFacts
 
 ORDINARY_CONSTANTS = 32  # dropout rates, scales and the like
+SHOWN_CONFIGURATION = 200
 
 
 def record_notes(audit: Audit, result: Result) -> Iterator[Note]:
@@ -100,6 +102,8 @@ def _base(audit: Audit, result: Result) -> Iterator[Note]:
             "unseen": "The auditor accepted them unseen, without comparing them with any published file.",
             "unaccepted": "The auditor has not accepted them.",
         }[result.base]
+        pinned = ", ".join(file.name for file in audit.recipe.pretrained.files)
+        how += f" The same holds for the base's {pinned}." * bool(pinned)
         yield Note(
             "base",
             f"The model builds on pretrained weights (digest {base_digest(audit.recipe)}). {how} "
@@ -119,6 +123,13 @@ def _choices(audit: Audit, result: Result) -> Iterator[Note]:
     if choices and choices.markers:
         shown = listing([marker[:40] for marker in choices.markers])
         yield Note("markers", f"The model file holds the company's texts for a missing value: {shown}.")
+    if recipe and choices and (text := choices.configuration):
+        rest = "... The HTML report and --json have all of it." * (len(text) > SHOWN_CONFIGURATION)
+        yield Note(
+            "configuration",
+            f"The company wrote {counted(len(recipe.pretrained.config), 'byte')} of the "
+            f"model's Transformers configuration, for good: {text[:SHOWN_CONFIGURATION]}{rest}",
+        )
     for name, what in {"constants": "numbers", "text": "bytes of text"}.items():
         if name in result.accepted:
             yield Note(
@@ -126,6 +137,21 @@ def _choices(audit: Audit, result: Result) -> Iterator[Note]:
                 f"The auditor accepted {result.accepted[name]:,} {what} that the company chose freely. "
                 "That is room enough for people's data.",
             )
+
+
+def _directory(audit: Audit, converted: Converted) -> Note:
+    adapter = ""
+    if audit.recipe and converted.conversion.startswith("peft/"):
+        name = audit.recipe.pretrained.name
+        adapter = " The directory holds no base, and nothing here shows which one it is served on"
+        adapter += f", or what the name {name} leads to." if name else "."
+    return Note(
+        "model",
+        f"The auditor's directory holds exactly the {len(converted.files)} files of the verifier's own "
+        f"{converted.conversion} conversion of the model beside the log, byte for byte. This trusts poul's "
+        "converter. It does not show that Transformers computes the sealed program from them: the tensors' "
+        f"names, the adapter's scales and the sealed configuration are the company's word.{adapter}",
+    )
 
 
 def _spare(audit: Audit) -> Iterator[Note]:
@@ -141,7 +167,9 @@ def _spare(audit: Audit) -> Iterator[Note]:
     }
     if parts := [f"{counted(size, 'byte')} {where}" for where, size in spare.items() if size]:
         yield Note("spare", f"Nothing vouches for {'; '.join(parts)}.")
-    if converted := audit.converted:
+    if (converted := audit.converted) and converted.files:
+        yield _directory(audit, converted)
+    elif converted:
         encoder = "So is the encoder beside it." if converted.encoder else "No encoder lay beside it."
         yield Note(
             "model",

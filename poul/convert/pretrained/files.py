@@ -1,0 +1,89 @@
+"""The files of such a directory, byte for byte."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from poul.engine.model import Model
+from poul.protocol.errors import Unsupported
+from poul.protocol.files.tensors import Tensors
+from poul.protocol.hashing import raw
+from poul.protocol.pretrained import CONFIG
+from poul.protocol.schema import Schema
+
+TYPES = {"int64": "I64", "float32": "F32", "bool": "BOOL"}
+MOST_LABELS = 100_000
+# With a setting whose name holds one of these, Transformers would load other weights, or code.
+LOADING = ("auto_map", "custom_", "implementation", "pretrained_", "quantization", "_files", "transformers_w")
+
+
+def json_file(value: Mapping[str, Any]) -> bytes:
+    return (json.dumps(value, indent=2, sort_keys=True) + "\n").encode()
+
+
+def tensor_file(tensors: Tensors) -> bytes:
+    """Written here, since the library does not promise to keep its order. The widest types come first."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))
+    if "__metadata__" in names:
+        raise Unsupported("the model cannot be converted: a tensor has a reserved name")
+    header, end = dict[str, Any](__metadata__={"format": "pt"}), 0
+    for name in names:
+        array, start, end = tensors[name], end, end + tensors[name].nbytes
+        header[name] = {"dtype": TYPES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *(raw(tensors[name]) for name in names)])
+
+
+def sealed_settings(model: Model) -> dict[str, Any]:
+    """The seal's part of the configuration, with the labels that it leaves out."""
+    settings = _object(model.recipe.pretrained.config, "the sealed configuration")
+    _refuse_loading(settings)
+    if (count := settings.pop("num_labels", None)) is not None:
+        if type(count) is not int or not 0 < count <= MOST_LABELS:
+            raise Unsupported("the sealed configuration has no usable number of labels")
+        classes = Schema.from_bytes(model.schema).classes
+        labels = classes if len(classes) == count else [f"LABEL_{number}" for number in range(count)]
+        settings["id2label"] = {str(number): label for number, label in enumerate(labels)}
+    return settings
+
+
+def _refuse_loading(value: object) -> None:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if inner and any(word in key for word in LOADING):
+                raise Unsupported(
+                    f"the sealed configuration sets {key[:60]!r}, with which Transformers would load "
+                    "code or weights that nothing has checked"
+                )
+            if key != "id2label":
+                _refuse_loading(inner)
+
+
+def config_file(model: Model) -> bytes:
+    settings = sealed_settings(model)
+    if "model_type" not in settings:
+        published = _object(model.files.get(CONFIG, b""), f"the base's {CONFIG}")
+        replaced = {"torch_dtype", *(("num_labels", "_num_labels") if "id2label" in settings else ())}
+        settings = {key: value for key, value in published.items() if key not in replaced} | settings
+    if isinstance(labels := settings.get("id2label"), dict):
+        if not all(key.isascii() and key.isdigit() and len(key) < 10 for key in labels):
+            raise Unsupported("the configuration's labels are not numbered")
+        settings["label2id"] = {str(label): int(number) for number, label in labels.items()}
+    return json_file(settings | {"dtype": "float32"})
+
+
+def _object(data: bytes, what: str) -> dict[str, Any]:
+    """The depth is bounded here, since how deep Python can go depends on the machine."""
+    try:
+        value = json.loads(data)
+        if isinstance(value, dict) and _is_shallow(value, 16):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise Unsupported(f"{what} is not a JSON object of ordinary depth")
+
+
+def _is_shallow(value: object, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and all(_is_shallow(part, depth - 1) for part in inner)
