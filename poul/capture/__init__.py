@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from torch import nn
 
@@ -104,7 +105,10 @@ def _program(
     if capturing.folds_first and program.constant_count > DEFAULT_LIMITS.constants:
         capturing.folds_first = False  # as for the rotary positions of a long text
         return _program(capturing, layout, plan, loss, class_weights, pretrained, init)
-    program = _checked(program, plan)
+    # Frozen layers may yet become an encoder, which never sees a whole batch.
+    has_frozen = any(tensor.kind == "frozen" for tensor in tensors)
+    few = replace(plan, batch_size=min(plan.batch_size, COMPARED_SIZES[0] * plan.micro_batches))
+    program = _checked(program, few if has_frozen else plan)
     for compared, size in [*((program, size) for size in COMPARED_SIZES), *_shorter(program)]:
         batch = synthetic_batch(compared.layout, size, capturing.largest)
         check_agreement(compared, plan, capturing.stored, capturing.call, loss, batch)
