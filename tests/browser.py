@@ -1,6 +1,6 @@
 """Pages in a real Chromium. Each process starts one, and drives it from a thread of its own.
 
-Playwright keeps an event loop running in the thread that uses it, which would break other tests' `asyncio.run`.
+Playwright keeps an event loop running in its thread, which would break other tests' `asyncio.run`.
 """
 
 import base64
@@ -24,7 +24,7 @@ PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1200, "height": 900}
 READY, SETTLED = "body[data-ready]", '#results[aria-busy="false"]'
 
 # One call for each case, since a test may ask hundreds. It goes through the page's own controls.
-GIVE = """async ([files, values]) => {
+GIVE = """async ([files, values, choices]) => {
   const results = document.getElementById("results");
   const settled = () => new Promise((resolve) => {
     const look = () => results.ariaBusy !== "true" && (watcher.disconnect(), resolve());
@@ -32,7 +32,7 @@ GIVE = """async ([files, values]) => {
     watcher.observe(results, { attributes: true });
     look();
   });
-  for (let button; (button = document.querySelector("#files button")); await settled()) button.click();
+  for (let button; (button = document.querySelector("#files button")); ) button.click();
   for (const [id, value] of Object.entries(values)) document.getElementById(id).value = value;
   const dataTransfer = new DataTransfer();
   for (const [name, data] of files) {
@@ -40,6 +40,10 @@ GIVE = """async ([files, values]) => {
   }
   if (files.length) document.dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
   await settled();
+  for (const [id, value] of Object.entries(choices)) {
+    Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("change"));
+    await settled();
+  }
 }"""
 READ = """() => [document.getElementById("results").dataset.facts ?? "null",
   document.getElementById("headline").textContent, document.body.innerText]"""
@@ -59,7 +63,7 @@ def _browser():
     ]
     browser = _OPEN.enter_context(sync_playwright()).chromium.launch(executable_path=CHROMIUM, args=flags)
     _OPEN.callback(browser.close)
-    return browser
+    return browser.new_context(viewport={"width": 400, "height": 1})  # with little to paint
 
 
 def close_browser():
@@ -67,12 +71,12 @@ def close_browser():
         _THREAD.submit(_OPEN.close).result()
 
 
-def in_browser(work, url, **options):
-    """What `work` returns for a new Playwright page at that URL. `options` are those of `new_page`."""
+def in_browser(work, url, viewport=DESKTOP):
+    """What `work` returns for a new Playwright page at that URL."""
 
     def visit():
-        with _browser().new_context(**options) as context:
-            page = context.new_page()
+        with _browser().new_page() as page:
+            page.set_viewport_size(viewport)
             page.goto(url)
             return work(page)
 
@@ -116,16 +120,22 @@ def _seen(facts, headline, text):
     return Seen(json.loads(facts), headline, text)
 
 
-def ask_page(receipt, log=None, rows=None, certificate=None, key=None, auditor_key=None, url=None):
-    """Drops these files on the page, and pastes the keys, each a .pub file or hexadecimal digits."""
-    log = log and (Path(log) / "log.bin" if Path(log).is_dir() else log)
-    paths = [Path(path) for path in (receipt, log, rows, certificate) if path]
+def log_file(path):
+    return Path(path) / "log.bin" if Path(path).is_dir() else Path(path)
+
+
+def ask_page(receipt, log=None, rows=None, certificate=None, key=None, auditor_key=None, url=None, **choices):
+    """Drops these files on the page, and pastes the keys, each a .pub file or hexadecimal digits.
+
+    `choices` are a `decimal` mark and an `order` of dates. Without a `url`, the page is a file.
+    """
+    paths = [Path(path) for path in (receipt, log and log_file(log), rows, certificate) if path]
     files = [(path.name, base64.b64encode(path.read_bytes()).decode()) for path in paths]
     keys = {"key": key or "", "auditor_key": auditor_key or ""}
     values = {name: Path(text).read_text() if Path(text).is_file() else text for name, text in keys.items()}
 
     def ask(page):
-        page.evaluate(GIVE, [files, values])
+        page.evaluate(GIVE, [files, values, choices])
         return _seen(*page.evaluate(READ))
 
     if url:

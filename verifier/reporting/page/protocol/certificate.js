@@ -25,7 +25,8 @@ export const STATEMENT_FIELDS = {
   // The page reads none of these. What they mean for the verdict stands in the qualifiers and the notes.
   ...Object.fromEntries(
     `verifier checks key_pinned anchored tolerance sample honoured_requests pending_requests trainer_key released
-    records complete inherited_steps path base accepted anchor deadline deadlines confirmations caveats report`
+    records complete inherited_steps path base accepted anchor deadline deadlines confirmations caveats report
+    released_by`
       .split(/\s+/)
       .map((name) => [name, is.anything]),
   ),

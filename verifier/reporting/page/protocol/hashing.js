@@ -13,7 +13,8 @@ export const sha256 = async (bytes) => new Uint8Array(await crypto.subtle.digest
 /** What `tagged` hashes. A part is bytes, text or an integer. */
 export function taggedBytes(tag, ...parts) {
   const encode = (part) => (typeof part === "string" ? utf8(part) : typeof part === "number" ? eightBytes(part) : part);
-  return joined([`poul/1/${tag}`, ...parts].map(encode).flatMap((part) => [eightBytes(part.length), part]));
+  const length = ({ length }) => [length, length >>> 8, length >>> 16, length >>> 24, 0, 0, 0, 0];
+  return joined([`poul/1/${tag}`, ...parts].map(encode).flatMap((part) => [length(part), part]));
 }
 
 export const tagged = (tag, ...parts) => sha256(taggedBytes(tag, ...parts));
@@ -28,14 +29,14 @@ export async function eachOf(count, work) {
   return results;
 }
 
-/** A function that gives `count` draws of the keyed stream, from an even `first` on. */
+/** A function that gives `count` draws of the keyed stream, from an even `first` on, as two words each. */
 export async function keyedStream(key, purpose, step, name) {
   const secret = await tagged("stream", key, purpose, step, name);
   const cipher = await crypto.subtle.importKey("raw", secret, "AES-CTR", false, ["encrypt"]);
   return async (first, count) => {
     const counter = joined([new Uint8Array(8), eightBytes(first / 2).reverse()]);
     const mode = { name: "AES-CTR", counter, length: 128 };
-    return new BigUint64Array(await crypto.subtle.encrypt(mode, cipher, new Uint8Array(8 * count)));
+    return new Uint32Array(await crypto.subtle.encrypt(mode, cipher, new Uint8Array(8 * count)));
   };
 }
 

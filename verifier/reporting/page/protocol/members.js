@@ -98,8 +98,13 @@ export class Members {
 
   /** The shard's remaining records, by slice and then by position. */
   positionsAt(shard, size) {
-    const placed = Uint32Array.from(this.shards.get(shard)?.positions ?? []);
-    return placed.filter((position) => this.addedAt[position] < size && this.removedAt[position] >= size);
+    const { positions } = this.shards.get(shard);
+    const remaining = new Uint32Array(positions.length);
+    let count = 0;
+    for (const position of positions) {
+      if (this.addedAt[position] < size && this.removedAt[position] >= size) remaining[count++] = position;
+    }
+    return remaining.subarray(0, count);
   }
 
   sliceAt(position, size) {

@@ -45,13 +45,46 @@ async function permutations(key, members, length) {
   const order = new Uint32Array(Math.ceil(length / count) * count);
   const stream = await keyedStream(key, "order", 0, "");
   const stride = 2 * count * Math.ceil(DRAWS_AT_ONCE / (2 * count));
-  const lowBits = 2 ** (32 - Math.clz32(count)) - 1;
+  const sorted = sorter(count);
   for (let first = 0; first < order.length; first += stride) {
     const draws = await stream(first, Math.min(stride, order.length - first));
-    const words = new Uint32Array(draws.buffer);
-    for (let i = 0; i < draws.length; i++) words[2 * i] = (words[2 * i] & ~lowBits) | i % count;
-    for (let start = 0; start < draws.length; start += count) draws.subarray(start, start + count).sort();
-    for (let i = 0; i < draws.length; i++) order[first + i] = members[words[2 * i] & lowBits];
+    for (let start = 0; 2 * start < draws.length; start += count) {
+      const indices = sorted(draws.subarray(2 * start, 2 * (start + count)));
+      for (let i = 0; i < count; i++) order[first + start + i] = members[indices[i]];
+    }
   }
   return order;
+}
+
+/**
+ * A function that gives the indices of `count` draws in ascending order, with each draw's lowest bits replaced by
+ * its index. Draws are uniform, so putting them into buckets by their highest bits leaves only neighbours to sort.
+ */
+function sorter(count) {
+  const bits = 32 - Math.clz32(count);
+  const [starts, indices, highs] = [new Int32Array(2 ** bits + 1), new Int32Array(count), new Uint32Array(count)];
+  return (words) => {
+    starts.fill(0);
+    for (let i = 0; i < count; i++) starts[(words[2 * i + 1] >>> (32 - bits)) + 1]++;
+    for (let bucket = 1; bucket < starts.length; bucket++) starts[bucket] += starts[bucket - 1];
+    for (let i = 0; i < count; i++) {
+      const place = starts[words[2 * i + 1] >>> (32 - bits)]++;
+      indices[place] = i;
+      highs[place] = words[2 * i + 1];
+    }
+    // Both passes keep equal draws in the order of their indices.
+    for (let next = 1; next < count; next++) {
+      const index = indices[next];
+      const high = highs[next];
+      let at = next;
+      for (; at && highs[at - 1] >= high; at--) {
+        if (highs[at - 1] === high && words[2 * indices[at - 1]] >>> bits <= words[2 * index] >>> bits) break;
+        indices[at] = indices[at - 1];
+        highs[at] = highs[at - 1];
+      }
+      indices[at] = index;
+      highs[at] = high;
+    }
+    return indices;
+  };
 }

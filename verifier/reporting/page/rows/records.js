@@ -1,5 +1,5 @@
 // records.md: the rows of a table as the bytes of records.
-import { bytesOf, eightBytes, joined, viewOf } from "../encoding/bytes.js";
+import { bytesOf, eightBytes, joined } from "../encoding/bytes.js";
 import { Unreadable, quoted, withinLimit } from "../encoding/faults.js";
 import { eachOf, tagged } from "../protocol/hashing.js";
 import { labelBytes } from "./labels.js";
@@ -87,7 +87,7 @@ function floatBytes(values) {
   return bytesOf(words.map((word, i) => (Number.isNaN(values[i]) ? STORED_NAN : word)));
 }
 
-const shortHash = async (...parts) => viewOf(await tagged(...parts)).getBigUint64(0, true);
+const shortHash = async (...parts) => new BigUint64Array((await tagged(...parts)).buffer)[0];
 
 async function categoryBytes(name, cell, format) {
   if (cell === null) return new Uint8Array(format === 2 ? 8 : 1);

@@ -29,7 +29,10 @@ export function summaryOf(facts) {
     const audited = isAudited(facts) ? "A certificate supports that." : "Nothing that you gave shows that an auditor has confirmed it.";
     return summary("open", `The log says that ${facts.covers ? "your" : "the receipt's"} records were removed`, `${audited} ${open}`);
   }
-  const later = facts.certificate.replaced ? " For the company's newer model, there is only its own word." : "";
+  const later = sentences(
+    facts.joined_later > 0 && " These records joined only after the first training, so read the third answer.",
+    facts.certificate.replaced && " For the company's newer model, there is only its own word.",
+  ).join("");
   return facts.audit === "confirmed"
     ? summary("yes", "Your records are out of this model, and an auditor has confirmed it", `That does not rule out a copy of them under another name, or elsewhere.${later}`)
     : summary("open", "An auditor accepts that your records were removed, with limits", `The fourth answer below names them.${later}`);

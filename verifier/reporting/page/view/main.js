@@ -28,6 +28,7 @@ async function take(chosen, role) {
     if (found === "rows") useRows(null);
   }
   await check();
+  if (!role) byId("summary").scrollIntoView({ block: "nearest" });
 }
 
 /** Anything but a public key is replaced, so that a private key is never shown. */
