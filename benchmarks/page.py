@@ -2,8 +2,9 @@
 
     python -m benchmarks.page [RECORDS]
 
-The log is that of the default plan. Its stages have their true keys and batches, but nothing is trained: neither
-checker sees more of a checkpoint than its commitment. It exits with 1 if the page takes more than 10 s.
+The log is that of the default plan. Its stages have their true keys and batches, but nothing is trained:
+neither checker sees more of a checkpoint than its commitment. It exits with 1 if the page takes more than
+10 s over the first log.
 """
 
 import json
@@ -28,7 +29,6 @@ from poul.protocol.schedule import order_digest
 from tests.browser import READY, close_browser, in_browser, page_url, read_answer
 from tests.protocol.handmade import Scribe, seal
 from tests.runs import people
-
 from verifier.reporting.receipt import check_receipt
 
 MOST_SECONDS = 10
@@ -53,7 +53,9 @@ class Untrained:
         for shard, schedules in self.book.owed(self.book.size).items():
             for schedule in schedules:
                 batches, checkpoints = schedule.batch_digests(), bytes(32 * (schedule.segments + 1))
-                stage = Stage(shard, schedule.slice, schedule.key, order_digest(batches), batches, checkpoints)
+                stage = Stage(
+                    shard, schedule.slice, schedule.key, order_digest(batches), batches, checkpoints
+                )
                 entries.append(replace(stage, parent=self.ends.get((shard, schedule.slice - 1))))
                 self.ends[shard, schedule.slice] = self.book.size
                 self.book.take(entries[-1])
@@ -69,7 +71,9 @@ class Untrained:
         proof = {"head": self.scribe.head.note, "proof": tuple(self.scribe.tree.inclusion_proof(index))}
         stored = {"request": wire.encode(request), "seal": wire.encode(self.seal), "schema": b""}
         self.release()
-        return Receipt(format="poul-receipt/1", index=index, salts=(SALT,), schema_salt=SALT, **proof, **stored)
+        return Receipt(
+            format="poul-receipt/1", index=index, salts=(SALT,), schema_salt=SALT, **proof, **stored
+        )
 
 
 def on_the_page(receipt, log):
@@ -102,7 +106,12 @@ def main(directory, records):
         assert check_receipt(receipt, log=log).status == "honoured"
         figures = {"poul_processor_seconds": time.process_time() - started} | on_the_page(receipt, log)
         steps = sum(stage.steps for stage in untrained.book.stages.values())
-        sizes = {"records": records, "requests": served, "steps": steps, "megabytes": log.stat().st_size / 1e6}
+        sizes = {
+            "records": records,
+            "requests": served,
+            "steps": steps,
+            "megabytes": log.stat().st_size / 1e6,
+        }
         print(json.dumps({name: round(value, 1) for name, value in (sizes | figures).items()}), flush=True)
         seconds.append(figures["page_seconds"])
     return seconds[0] > MOST_SECONDS

@@ -36,8 +36,8 @@ COMPARED = [
 UNCOVERED = """async ([receipt, rows]) =>
   uncoveredRows(await openReceipt(fromBase64(receipt)), rows.map(fromBase64))"""
 FAULT = """async (log) => {
-  const { value, fault = value.fault } = await attempt(() => examineLog(fromBase64(log), () => {}));
-  return fault?.constructor.name ?? null;
+  const { fault, entries } = await examineLog(fromBase64(log), () => {});
+  return [fault?.constructor.name, Boolean(entries)];
 }"""
 
 
@@ -73,8 +73,8 @@ def receipt_json(receipt, log=None, data=None, key=None, decimal=None, order=Non
     return printed
 
 
-def page_finds(log, fault):
-    """Holds that the page finds a log "Invalid", "Undecidable" or, with None, sound. It takes no receipt."""
+def page_finds(log, fault, in_history=True):
+    """The page must find it "Invalid" or "Undecidable": in its history, or already in its entries."""
     if CHROMIUM:
         data = log if isinstance(log, bytes) else log_file(log).read_bytes()
-        assert on_page(FAULT, text_of(data)) == fault
+        assert on_page(FAULT, text_of(data)) == [fault, in_history]

@@ -8,6 +8,7 @@ import pytest
 import poul
 from poul.data import digits
 from tests.places import ROOT
+from tests.receipts import check_receipt, receipt_json
 from tests.runs import cli
 
 FORMATS = sorted((ROOT / "fixtures").glob("format-*"))
@@ -42,7 +43,7 @@ def test_the_honest_run_is_accepted(frozen):
 
 
 def test_the_receipt_is_genuine_and_honoured(frozen):
-    result = cli("receipt", frozen / "receipt.json", "--log", frozen / "run", "--json")
+    result = receipt_json(frozen / "receipt.json", frozen / "run", key=expectations(frozen)["key"])
     assert (result["genuine"], result["status"]) == (True, "honoured")
 
 
@@ -57,6 +58,9 @@ def test_a_forgery_is_rejected_at_its_check(forged):
     expected = expectations(forged.parents[1])["forged"][forged.name]
     findings = audit(forged.parents[1], forged, code=1)["findings"]
     assert {finding["check"] for finding in findings} == {expected["check"]}
+    shown_by_log = expected["check"] in ("log", "history", "schedule")
+    status = check_receipt(forged.parents[1] / "receipt.json", log=forged).status
+    assert status == ("contradicted" if shown_by_log else "honoured")
     if expected["forged"]:
         assert steps_of(findings) == steps_of(expected["forged"])
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from poul.protocol.files.receipt import Owner, Receipt, open_receipt
 from poul.protocol.log.entries import Nonce, Request, Rotation
 from poul.protocol.log.signing import Head, public_key
 from tests.protocol.handmade import KEY, OTHER_KEY, Scribe, seal
+from tests.receipts import check_receipt
 
 SALT = b"s" * 16
 SEAL = seal(schema=schema_commitment(SALT, b"schema"))
@@ -32,10 +35,16 @@ RECEIPT = Receipt(
 )
 
 
+def is_genuine(receipt):
+    Path("receipt.json").write_bytes(wire.encode_json(receipt))
+    return check_receipt("receipt.json").genuine
+
+
 def test_a_genuine_receipt_opens_after_a_trip_through_json():
     opened = open_receipt(wire.decode_json(wire.encode_json(RECEIPT).decode(), Receipt, "it"))
     assert (opened.seal, opened.request, opened.head) == (SEAL, REQUEST, SCRIBE.head)
     assert opened.keys == [public_key(KEY), public_key(OTHER_KEY)]
+    assert is_genuine(RECEIPT)
 
 
 @pytest.mark.parametrize(
@@ -62,3 +71,4 @@ def test_a_genuine_receipt_opens_after_a_trip_through_json():
 def test_an_altered_receipt_does_not_open(change, reason):
     with pytest.raises(Invalid, match=reason):
         open_receipt(replace(RECEIPT, **change))
+    assert not is_genuine(replace(RECEIPT, **change))

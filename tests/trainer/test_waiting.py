@@ -11,7 +11,8 @@ import verifier
 from poul.protocol.log.entries import Release
 from poul.protocol.log.frames import read_log
 from tests.places import ROOT
-from tests.runs import cli, id_of, people
+from tests.receipts import receipt_json
+from tests.runs import id_of, people
 from tests.trainer.traces import found, traces_of
 
 
@@ -39,7 +40,7 @@ def test_a_request_during_a_retraining_gets_its_receipt_and_stays_pending(run):
     result = verifier.verify(run.path, receipts=first.receipts)
     assert result.verdict == "accept" and [bool(r.released) for r in result.run.requests] == [True, False]
     assert verifier.verify(run.path, receipts=late.receipts).verdict == "inconclusive"
-    assert cli("receipt", late.receipts[0], "--log", run.path, "--json", code=3)["status"] == "pending"
+    assert receipt_json(late.receipts[0], run.path, code=3)["status"] == "pending"
     assert run.forget().pending == 0 and found(run.path, traces) == []
     assert verifier.verify(run.path, receipts=late.receipts).verdict == "accept"
 

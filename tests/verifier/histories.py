@@ -52,7 +52,8 @@ def random_plan(draw):
 class Life:
     """`faults` lists each accusation, and each verdict that is not the exact `accept` that it should be."""
 
-    def __init__(self, home, draw, old_format=False):
+    def __init__(self, home, draw, old_format=False, check=check_receipt):
+        self.check = check
         self.home, self.draw, self.events, self.faults = home, draw, Counter(), []
         self.held, self.receipts, self.made = {}, {}, 0  # by id, an owner and a row; by receipt, its rows
         self.pool = draw.sample(range(200, len(ROWS)), draw.choice([10, 60]))  # few, so that rows repeat
@@ -95,7 +96,7 @@ class Life:
             self.faults.append(f"{result.verdict}: {result.findings}")
 
     def _ask(self, receipt, rows):
-        check = check_receipt(receipt, log=self.run.path, rows=ROWS[rows])
+        check = self.check(receipt, log=self.run.path, rows=ROWS[rows])
         self.events["receipts"] += 1
         if check.exit_code == 1 or (check.status == "undecided" and not check.moved):
             self.faults.append(" ".join(receipt_lines(check)))

@@ -7,11 +7,12 @@ import pytest
 import poul
 from poul.data import Schema, from_arrays
 from poul.protocol.layout import Field, Layout
+from tests.receipts import check_receipt
 from tests.runs import LAYOUT, arrays_of, id_of, people, record
 from tests.verifier.forger import only
 from tests.verifier.histories import Life
 from verifier import verify
-from verifier.reporting.receipt import check_receipt, receipt_lines
+from verifier.reporting.receipt import receipt_lines
 
 QUICK = {"shards": 1, "slices": 1, "epochs": 1}
 
@@ -24,7 +25,7 @@ QUICK = {"shards": 1, "slices": 1, "epochs": 1}
     ],
 )
 def test_a_life_of_every_command(tmp_path, old_format, commands):
-    life = Life(tmp_path, random.Random(1), old_format).live(commands)
+    life = Life(tmp_path, random.Random(1), old_format, check_receipt).live(commands)
     assert life.faults == [] and life.events["receipts"] and life.events["taken over"]
 
 

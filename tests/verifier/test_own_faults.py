@@ -9,10 +9,10 @@ from poul.protocol.errors import InputError
 from poul.protocol.log.frames import read_log
 from poul.protocol.log.signing import Head, SigningKey, public_key
 from poul.trainer.operations.export import export
+from tests.receipts import check_receipt
 from tests.runs import cli, id_of
 from verifier import verify
 from verifier.core import evidence
-from verifier.reporting.receipt import check_receipt
 
 
 def test_a_forget_that_lands_during_the_verification(served, monkeypatch):

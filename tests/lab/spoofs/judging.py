@@ -5,6 +5,7 @@ from poul.lab.spoofs.spoofing import spoof
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.operations.matching import Matches
 from poul.trainer.store.paths import Paths
+from tests.receipts import check_receipt
 from tests.runs import id_of
 
 
@@ -13,6 +14,7 @@ def caught(run, attack, record_id, **options):
     done = spoof(run, attack, record_id, Path(attack))
     result = audit(done, **options)
     assert surprises(done, result) == [], result.findings
+    check_receipt(done.receipt, log=done.path, rows=done.record)  # the person's page must agree
     return done, result
 
 

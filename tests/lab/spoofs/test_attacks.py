@@ -11,9 +11,9 @@ from poul.lab.spoofs.spoofing import spoof
 from poul.protocol.files.tensors import load_tensors
 from poul.protocol.log.frames import read_log
 from tests.lab.spoofs.judging import caught, early_id
+from tests.receipts import check_receipt
 from tests.runs import LAYOUT, SMALL_PLAN, arrays_of, id_of, record
 from verifier import verify
-from verifier.reporting.receipt import check_receipt
 
 
 def weights(run):

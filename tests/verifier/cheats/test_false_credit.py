@@ -16,11 +16,11 @@ from poul.protocol.log import signing
 from poul.protocol.log.entries import Release, Request, Rotation
 from poul.protocol.log.frames import HEAD, frame, read_log, signed_frames
 from poul.protocol.log.signing import SigningKey, public_key
+from tests.receipts import check_receipt
 from tests.runs import cli, id_of, record
 from tests.verifier.forger import Forger, note, only
 from verifier import verify
 from verifier.reporting.html import render_report
-from verifier.reporting.receipt import check_receipt
 from verifier.reporting.text import verdict_lines
 
 SIGNED = ["--sign", "auditor.key", "--certificate", "said.json"]

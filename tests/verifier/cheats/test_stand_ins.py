@@ -9,11 +9,12 @@ from poul.protocol.commitments import record_commitments
 from poul.protocol.errors import InputError
 from poul.protocol.files.evidence import Slice
 from poul.protocol.layout import Field, Layout
+from tests.receipts import check_receipt
 from tests.runs import LAYOUT, arrays_of, cli, id_of, record
 from tests.verifier.forger import challenge_file, note, only
 from verifier import Limits, verify
 from verifier.core.opened.sought import Sought
-from verifier.reporting.receipt import check_receipt, receipt_lines
+from verifier.reporting.receipt import receipt_lines
 
 
 def row(number):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from poul.protocol.log.entries import Nonce, Release, Request, Roster, Stage, as_rows
 from poul.protocol.log.machine import Machine
 from poul.protocol.schedule import order_digest, schedules
+from tests.receipts import page_finds
 from tests.runs import id_of, people
 from tests.verifier.forger import Forger, note, only
 from verifier import verify
@@ -15,6 +16,7 @@ DATE = "2025-01-01"
 
 
 def rejection(root):
+    page_finds(root, "Invalid")
     return " ".join(finding.message for finding in only(verify(root, log_only=True), "reject", "history"))
 
 
@@ -187,6 +189,7 @@ def test_exactly_the_wrong_batches_are_flagged_even_in_a_superseded_stage(forger
 
 def test_the_orders_digest_is_checked(forger):
     only(verify(forger.edit(forger.stage(0, 0).index, order=bytes(32))), "reject", "schedule")
+    page_finds(forger.root, "Invalid")
 
 
 def test_additions_and_requests_are_counted(run):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.receipts import receipt_json
 from tests.scene import poul, poul_json, table
 
 
@@ -16,10 +17,11 @@ def test_a_person_needs_only_the_receipt_the_log_and_their_rows(scene, tmp_path)
     assert done.returncode == 0, done.stderr
     for answer in ("Genuine: yes", "'p3'", "Covers your data: yes", "Honoured: yes"):
         assert answer in done.stdout
+    assert receipt_json(scene.receipt, log, rows, f"{scene.key}.pub")["covers"]
 
 
 def test_what_was_not_given_is_not_claimed(scene):
-    check = poul_json("receipt", scene.receipt)
+    check = receipt_json(scene.receipt)
     assert (check["genuine"], check["key_pinned"], check["covers"], check["status"]) == (
         True,
         False,
@@ -32,9 +34,7 @@ def test_what_was_not_given_is_not_claimed(scene):
 def test_a_decoy_fails_against_the_person_s_rows(own_scene, tmp_path):
     [decoy] = own_scene.forget("--id", "r20")
     decoy.write_text(decoy.read_text().replace('"r20"', '"r30"'))
-    check = poul_json(
-        "receipt", decoy, "--log", own_scene.run, "--data", table(tmp_path / "r.csv", [30]), code=1
-    )
+    check = receipt_json(decoy, own_scene.run, table(tmp_path / "r.csv", [30]), code=1)
     assert (check["genuine"], check["status"], check["covers"]) == (True, "honoured", False)
 
 
@@ -43,16 +43,18 @@ def test_a_decoy_fails_against_the_person_s_rows(own_scene, tmp_path):
 )
 def test_every_row_needs_a_record_of_its_own(scene, tmp_path, rows, uncovered):
     arguments = ["receipt", scene.receipt, "--data", table(tmp_path / "mine.csv", rows)]
-    assert poul_json(*arguments, code=int(bool(uncovered)))["uncovered"] == uncovered
+    assert (
+        receipt_json(scene.receipt, data=arguments[-1], code=int(bool(uncovered)))["uncovered"] == uncovered
+    )
     assert ("Covers your data: NO" in poul(*arguments, code=int(bool(uncovered))).stdout) == bool(uncovered)
 
 
 def test_a_request_is_pending_until_a_release_follows(own_scene):
     [receipt] = own_scene.forget("--owner", "p9", "--defer")
-    assert poul_json("receipt", receipt, "--log", own_scene.run, code=3)["status"] == "pending"
-    assert poul_json("receipt", own_scene.receipt, "--log", own_scene.run)["status"] == "honoured"
+    assert receipt_json(receipt, own_scene.run, code=3)["status"] == "pending"
+    assert receipt_json(own_scene.receipt, own_scene.run)["status"] == "honoured"
     own_scene.forget()
-    assert poul_json("receipt", receipt, "--log", own_scene.run)["status"] == "honoured"
+    assert receipt_json(receipt, own_scene.run)["status"] == "honoured"
 
 
 def test_a_log_without_the_request_contradicts_the_receipt(scene, own_scene, tmp_path):
@@ -60,24 +62,26 @@ def test_a_log_without_the_request_contradicts_the_receipt(scene, own_scene, tmp
     [receipt] = own_scene.forget("--owner", "p9")
     fork.forget("--owner", "p10")
     for log in (scene.run, fork.run):
-        assert poul_json("receipt", receipt, "--log", log, code=1)["status"] == "contradicted"
+        assert receipt_json(receipt, log, code=1)["status"] == "contradicted"
 
 
 def test_a_torn_log_decides_nothing(scene, tmp_path):
     (tmp_path / "log.bin").write_bytes((scene.run / "log.bin").read_bytes() + b"E")
-    assert poul_json("receipt", scene.receipt, "--log", tmp_path, code=3)["status"] == "undecided"
+    assert receipt_json(scene.receipt, tmp_path, code=3)["status"] == "undecided"
 
 
 def test_an_altered_receipt_or_another_key_is_not_genuine(scene, tmp_path):
     fields = json.loads(scene.receipt.read_text())
     (tmp_path / "altered").write_text(json.dumps(fields | {"owner": fields["owner"] | {"name": "p4"}}))
     assert "Genuine: NO" in poul("receipt", tmp_path / "altered", code=1).stdout
-    for log in ([], ["--log", scene.run]):
-        assert not poul_json("receipt", scene.receipt, *log, "--key", "ab" * 32, code=1)["genuine"]
+    assert not receipt_json(tmp_path / "altered", code=1)["genuine"]
+    for log in (None, scene.run):
+        assert not receipt_json(scene.receipt, log, key="ab" * 32, code=1)["genuine"]
 
 
 def test_a_key_that_took_over_later_is_known_from_the_log(own_scene, tmp_path):
     newer = poul_json("keygen", tmp_path / "newer.key")["key"]
     poul("rotate", own_scene.run, "--new-key", tmp_path / "newer.key", "--key", own_scene.key)
     assert "add --log" in poul("receipt", own_scene.receipt, "--key", newer, code=1).stdout
-    poul("receipt", own_scene.receipt, "--key", newer, "--log", own_scene.run)
+    assert not receipt_json(own_scene.receipt, key=newer, code=1)["genuine"]
+    assert receipt_json(own_scene.receipt, own_scene.run, key=newer)["key_pinned"]

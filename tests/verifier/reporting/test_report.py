@@ -1,28 +1,26 @@
-import json
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from html import unescape
 
 import pytest
 
 import verifier
+from tests.browser import PHONE, in_browser, needs_browser
 from tests.scene import poul
 from verifier.reporting.html import render_report
 from verifier.result import Finding, Note, Replayed, Tolerance
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</td></table><script>document.title='ran'</script><img src=x>{{ 7 * 7 }}\N{RIGHT-TO-LEFT OVERRIDE}"
 
-# The report allows no script, so a page around it does the measuring.
-PROBE = """<iframe src="report.html" width="420" onload="
-const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
-const colour = cell => this.contentWindow.getComputedStyle(cell).backgroundColor;
-document.body.textContent = JSON.stringify({
-  title: page.title, text: page.body.innerText, foreign: all('script, img, link, a').length,
-  colours: all('#grid .stage').map(colour), points: all('#errors circle').map(c => c.getBBox().y),
-  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth})"></iframe>"""
+PROBE = """() => {
+  const all = (query) => [...document.querySelectorAll(query)], root = document.documentElement;
+  return {
+    title: document.title, text: document.body.innerText, foreign: all("script, img, link, a").length,
+    colours: all("#grid .stage").map((cell) => getComputedStyle(cell).backgroundColor),
+    points: all("#errors circle").map((point) => point.getBBox().y),
+    overflow: root.scrollWidth - root.clientWidth,
+  };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -85,21 +83,10 @@ def test_a_long_run_keeps_its_worst_error_in_a_small_chart(accepted):
     assert page.count('<circle class="rejected"') == 1
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@needs_browser
 def test_in_a_browser_hostile_text_stays_text(rejected, tmp_path):
     (tmp_path / "report.html").write_text(render_report(rejected), "utf-8")
-    (tmp_path / "probe.html").write_text(PROBE)
-    flags = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        "--allow-file-access-from-files",
-    ]
-    command = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    dom = subprocess.run(
-        [*command, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=120
-    ).stdout
-    seen = json.loads(unescape(dom.decode().partition("<body>")[2].rpartition("</body>")[0]))
+    seen = in_browser(lambda page: page.evaluate(PROBE), (tmp_path / "report.html").as_uri(), PHONE)
     assert (seen["title"], seen["foreign"], seen["overflow"]) == ("Proof of unlearning: reject", 0, 0)
     assert seen["text"].count(HOSTILE[:-1] + "\\u202e") == 4
     assert "0-2, 7" in seen["text"]
