@@ -54,6 +54,7 @@ def language_model(base: str | PathLike[str], schema: Schema, lora: int | None) 
         model, task = _loaded(transformers.AutoModelForCausalLM, base, directory), "CAUSAL_LM"
         if not getattr(model.config, "is_decoder", True):
             raise InputError(f"{base} is an encoder, which cannot continue a text; give --label to classify")
+        model.loss_type = model.loss_type or "ForCausalLM"  # else GPT-2 warns, and then takes this
     else:
         names = dict(enumerate(schema.classes))
         kind = transformers.AutoModelForSequenceClassification

@@ -19,12 +19,13 @@ from poul.support.pretrained import base_directory
 TOKENIZER, CONFIG = "tokenizer.json", "config.json"
 DEFAULT_LENGTH = 128
 TEXTS_AT_ONCE = 512
+NO_BREAK_SPACES = dict.fromkeys((0x00A0, 0x202F), " ")
 
 
 def tidied(text: str) -> str:
     """Undoes what saving a file may do to a text."""
     lines = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
-    return lines.strip().strip(INVISIBLE).strip()
+    return lines.translate(NO_BREAK_SPACES).strip().strip(INVISIBLE).strip()
 
 
 def length_bound(config: Mapping[str, Any], declared: int | None, option: str) -> int:
