@@ -34,10 +34,10 @@ def hub_name(base: object) -> str | None:
     return None if Path(base).parent.exists() else base
 
 
-def base_directory(base: Location) -> Path:
+def base_directory(base: Location, *, weights: bool = True) -> Path:
     """A model's directory as it is, or a name on the Hugging Face Hub, downloaded."""
     if name := hub_name(base):
-        return _download(name)
+        return _download(name, weights)
     if not Path(base).is_dir():
         raise InputError(
             f"the base {base} is not a directory; give a model's directory, "
@@ -47,7 +47,7 @@ def base_directory(base: Location) -> Path:
 
 
 @cache
-def _download(name: str) -> Path:
+def _download(name: str, weights: bool) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError as error:
@@ -55,7 +55,7 @@ def _download(name: str) -> Path:
             f"there is no directory {name}; to download that model, `pip install huggingface_hub`"
         ) from error
     try:
-        return Path(snapshot_download(name, allow_patterns=HUB_FILES))
+        return Path(snapshot_download(name, allow_patterns=HUB_FILES if weights else list(FILE_NAMES)))
     except Exception as error:  # the hub's client and its HTTP library have no common root
         raise InputError(
             f"the base {name} is no directory, and could not be downloaded ({type(error).__name__}); "

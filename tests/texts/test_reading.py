@@ -44,7 +44,9 @@ def test_the_schema_owes_nothing_to_the_texts(decoder):
 
 def test_a_file_gives_the_same_records_however_it_was_saved(decoder, tmp_path):
     records, _ = fields(["café\ncard pin", "NA"], decoder)
-    (tmp_path / "saved.csv").write_bytes('\ufeffText;x\r\n" cafe\u0301\r\ncard\xa0pin ";1\r\nNA;2\r\n\r\n'.encode())
+    (tmp_path / "saved.csv").write_bytes(
+        '\ufeffText;x\r\n" cafe\u0301\r\ncard\xa0pin ";1\r\nNA;2\r\n\r\n'.encode()
+    )
     again = read_as(tmp_path / "saved.csv", records.schema, Options(base=decoder))
     assert again.rows().tobytes() == records.rows().tobytes()
 

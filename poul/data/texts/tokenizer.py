@@ -3,7 +3,6 @@
 import json
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -122,7 +121,9 @@ def _named(base: Base) -> str:
 
 def _file(base: Base, name: str) -> bytes:
     try:
-        return base[name] if isinstance(base, Mapping) else Path(base_directory(base), name).read_bytes()
+        if isinstance(base, Mapping):
+            return base[name]
+        return (base_directory(base, weights=False) / name).read_bytes()
     except (KeyError, FileNotFoundError):
         raise InputError(
             f"{_named(base)} has no {name}; load the model and its tokenizer in Transformers, and write "
