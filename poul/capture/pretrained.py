@@ -69,7 +69,7 @@ def _config(model: Any, classes: Sequence[str], directory: Path | None) -> bytes
     settings = _changes(model.config, directory)
     settings = {key: value for key, value in settings.items() if key not in UNSEALED}
     settings["architectures"] = [type(model).__name__]
-    labels = list(settings.get("id2label", {}).values())
+    labels = [label for _, label in sorted((int(n), x) for n, x in settings.get("id2label", {}).items())]
     derivable = labels in (list(classes), [f"LABEL_{number}" for number in range(len(labels))])
     if labels and (derivable or len(_json(settings)) > MOST_CONFIG_BYTES):
         del settings["id2label"]

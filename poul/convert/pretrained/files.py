@@ -14,7 +14,15 @@ from poul.protocol.schema import Schema
 TYPES = {"int64": "I64", "float32": "F32", "bool": "BOOL"}
 MOST_LABELS = 100_000
 # With a setting whose name holds one of these, Transformers would load other weights, or code.
-LOADING = ("auto_map", "custom_", "implementation", "pretrained_", "quantization", "_files", "transformers_w")
+LOADING = (
+    "auto_map",
+    "custom_",
+    "implementation",
+    "use_pretrained",
+    "quantization",
+    "_files",
+    "transformers_w",
+)
 
 
 def json_file(value: Mapping[str, Any]) -> bytes:
@@ -58,6 +66,8 @@ def _refuse_loading(value: object) -> None:
                 )
             if key != "id2label":
                 _refuse_loading(inner)
+    for inner in value if isinstance(value, list) else ():
+        _refuse_loading(inner)
 
 
 def config_file(model: Model) -> bytes:

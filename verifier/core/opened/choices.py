@@ -17,7 +17,7 @@ from verifier.result import Choices
 # How much passes without the auditor's word. An ordinary run stays far below each.
 UNASKED = {"constants": FREE_CONSTANTS, "text": FREE_TEXT_BYTES}
 PLAN_NUMBERS = 16  # rates and other settings
-PROGRAM_WORDS = 4096  # bytes of the distinct words in the names of layers and operators
+PROGRAM_WORDS = 4096  # bytes of the distinct words in the program's names, and of its configuration
 LONG_NAME = 200  # bytes of one column's or class's name
 
 
@@ -65,7 +65,7 @@ def count_choices(seal: Seal, recipe: Recipe, stored_schema: bytes, limits: Limi
     marks = 2 * bool(schema.tokens) + bool(schema.padding)  # the tokens that pad and end a text
     return Choices(
         constants=recipe.constant_count + max(0, len(settings) - PLAN_NUMBERS) + scales + marks,
-        text=text + max(0, _word_bytes(seal.program, limits) - PROGRAM_WORDS),
+        text=text + max(0, _word_bytes(seal.program, limits) + len(recipe.pretrained.config) - PROGRAM_WORDS),
         program_bytes=len(seal.program),
         schema_bytes=len(stored_schema),
         names=names,

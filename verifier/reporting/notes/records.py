@@ -128,7 +128,7 @@ def _choices(audit: Audit, result: Result) -> Iterator[Note]:
         yield Note(
             "configuration",
             f"The company wrote {counted(len(recipe.pretrained.config), 'byte')} of the "
-            f"model's Transformers configuration, for good: {text[:SHOWN_CONFIGURATION]}{rest}",
+            f"model's Transformers configuration into the seal: {text[:SHOWN_CONFIGURATION]}{rest}",
         )
     for name, what in {"constants": "numbers", "text": "bytes of text"}.items():
         if name in result.accepted:
