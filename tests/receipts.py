@@ -74,7 +74,7 @@ def receipt_json(receipt, log=None, data=None, key=None, decimal=None, order=Non
 
 
 def page_finds(log, fault, in_history=True):
-    """The page must find it "Invalid" or "Undecidable": in its history, or already in its entries."""
+    """The page must find it "Invalid", "Undecidable" or sound (None): in its history, or already before."""
     if CHROMIUM:
         data = log if isinstance(log, bytes) else log_file(log).read_bytes()
         assert on_page(FAULT, text_of(data)) == [fault, in_history]

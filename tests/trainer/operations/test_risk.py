@@ -10,6 +10,7 @@ from poul.engine.model import read_model
 from poul.protocol.errors import InputError
 from poul.trainer.operations.risk import Owners, declare, place
 from poul.trainer.settings import make_plan
+from tests.receipts import page_finds
 from tests.runs import LAYOUT, arrays_of, cli, id_of, people
 
 
@@ -103,6 +104,7 @@ def test_a_run_placed_by_risk_forgets_grows_and_verifies(tmp_path):
     result = verifier.verify("run")
     assert result.verdict == "accept"
     assert "placement" in {note.topic for note in result.notes}
+    page_finds("run", None)
 
 
 def test_shards_placed_by_risk_vote_by_their_remaining_records():
