@@ -18,7 +18,7 @@ from poul.protocol.errors import PoulError
 COMMANDS = {
     name: package
     for package, names in {
-        "engineer": "inspect plan record forget add status repair restore rotate upgrade "
+        "engineer": "inspect plan record forget add serve status repair restore rotate upgrade "
         "timestamp export keygen predict evaluate convert",
         "auditor": "verify show head challenge certificate receipt receipt-page selftest",
         "research": "demo spoof study probe",
