@@ -17,6 +17,8 @@ from poul.support.documents import read_challenge, read_receipt
 from poul.support.keys import load_public_key
 from poul.support.pretrained import base_directory, hub_name, remembered
 from poul.support.tasks import Progress
+from poul.support.timestamps import Authorities
+from poul.support.witness_files import Witness, read_witnesses
 from poul.support.workers import Pool
 from verifier.core import verification
 from verifier.core.audit import Audit
@@ -28,6 +30,8 @@ from verifier.reporting.conclusion import conclude
 from verifier.result import Names, Result
 from verifier.scheduling import Scheduling
 from verifier.sources import open_bundle
+
+Several = str | Path | Iterable[str | Path]
 
 
 def verify(
@@ -45,9 +49,12 @@ def verify(
     steps: Iterable[str] = (),
     tolerance: float | None = None,
     absent: Absent | None = None,
-    base: str | Path | Iterable[str | Path] = (),
+    base: Several = (),
     accept: Mapping[str, int] | None = None,
     deadline: int | None = None,
+    timestamp_root: Several = (),
+    witness: Several = (),
+    cosignatures: Several = (),
     company: str | None = None,
     model_name: str | None = None,
     auditor: str | None = None,
@@ -65,12 +72,13 @@ def verify(
     arguments, files or workers, and for a file that is not a poul log.
     """
     earlier = read_earlier(since, _public_key(auditor_key), limits)
-    brief = Brief(Names(company, model_name, auditor), deadline, earlier)
+    brief = Brief(Names(company, model_name, auditor), deadline, earlier, trusted_authorities(timestamp_root))
     options = Options(
         key=_public_key(key),
         since=earlier.head if earlier else None,
         vouched=earlier is not None and earlier.vouches(reference),
         receipts=tuple(genuine_receipt(Path(path), limits) for path in _several(receipts)),
+        witnesses=trusted_witnesses(witness, cosignatures, limits),
         nonce=None if nonce is None else nonce.strip(),
         challenge=None if challenge is None else read_challenge(Path(challenge), limits),
         model=None if model is None else Path(model),
@@ -100,12 +108,21 @@ def verify(
         return conclude(audit, judge(audit), brief)
 
 
-def audit_log(log: Path, options: Options) -> tuple[Audit, Result]:
+def audit_log(log: Path, options: Options, authorities: Authorities | None = None) -> tuple[Audit, Result]:
     """The first three checks, for the commands that hold a receipt or a certificate against a log."""
     with open_bundle(log, options.limits) as bundle, Pool(1, None, bundle.path) as pool:
         audit = Audit(bundle, replace(options, log_only=True), Scheduling(pool, None))
         verification.run(audit)
-        return audit, conclude(audit, judge(audit), Brief())
+        return audit, conclude(audit, judge(audit), Brief(authorities=authorities))
+
+
+def trusted_authorities(roots: Several) -> Authorities | None:
+    files = list(map(Path, _several(roots)))
+    return Authorities(files) if files else None
+
+
+def trusted_witnesses(keys: Several, sources: Several, limits: Limits) -> tuple[Witness, ...]:
+    return tuple(read_witnesses(_several(keys), _several(sources), limits))
 
 
 def genuine_receipt(path: Path, limits: Limits) -> Brought:
@@ -121,7 +138,7 @@ def genuine_receipt(path: Path, limits: Limits) -> Brought:
     return Brought(opened.head, receipt.index, receipt.request, records, receipt.schema)
 
 
-def _several(names: str | Path | Iterable[str | Path]) -> tuple[str | Path, ...]:
+def _several(names: Several) -> tuple[str | Path, ...]:
     return (names,) if isinstance(names, str | Path) else tuple(names)
 
 

@@ -54,7 +54,7 @@ class Note:
 
 @dataclass(frozen=True)
 class RequestFacts:
-    """Every date but `audited` is the trainer's word."""
+    """Every date but `audited` is the trainer's word. A time that ends in `_by` is proven: no later than."""
 
     index: int  # of its entry in the log
     received: str
@@ -67,6 +67,10 @@ class RequestFacts:
     confirmed_days: int | None = None
     audited: str | None = None  # the date of that audit
     deadline: Timeliness | None = None
+    logged_by: str | None = None
+    released_by: str | None = None
+    confirmed_by: str | None = None
+    deadline_proven: bool = False  # the release that its standing rests on is proven to have come in time
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,7 @@ class RunFacts:
     model_commitment: str | None
     additions: list[Addition] = field(default_factory=list)
     supersedes: str | None = None  # the origin of the log that this one says it replaces
+    released_by: str | None = None  # the latest release is proven to have been logged no later than this
 
 
 @dataclass(frozen=True)
@@ -228,6 +233,26 @@ class Confirmation:
 
 
 @dataclass(frozen=True)
+class TimestampFacts:
+    """The RFC 3161 tokens that came with the log."""
+
+    tokens: int
+    bytes: int
+    valid: int | None = None  # None if the auditor gave no root
+    entries: int = 0  # that a valid token dates
+    roots: list[str] = field(default_factory=list)  # their subjects
+
+
+@dataclass(frozen=True)
+class WitnessFacts:
+    name: str
+    key: str  # as NAME+ID+KEY
+    entries: int  # of this log, that it has cosigned
+    longest: int  # the largest size that it has cosigned, which a newer log may have
+    first_seen: str | None
+
+
+@dataclass(frozen=True)
 class Result:
     """A verdict with its grounds. docs/spec/verification.md explains each field."""
 
@@ -264,6 +289,13 @@ class Result:
     deadline: int | None = None
     confirmations: list[Confirmation] = field(default_factory=list)
     carried: list[tuple[str, str]] = field(default_factory=list)  # earlier audits' dates and caveats
+    timestamps: TimestampFacts | None = None
+    witnesses: list[WitnessFacts] = field(default_factory=list)
+
+    @property
+    def asked_for_proof(self) -> bool:
+        """Of the dates."""
+        return bool(self.witnesses) or (self.timestamps is not None and self.timestamps.valid is not None)
 
     @property
     def complete(self) -> bool:

@@ -20,7 +20,7 @@ COMMANDS = {
     for package, names in {
         "engineer": "inspect plan record forget add serve status repair restore rotate upgrade "
         "timestamp export keygen predict evaluate convert",
-        "auditor": "verify show head challenge certificate receipt receipt-page selftest",
+        "auditor": "verify show head challenge certificate receipt receipt-page selftest witness fork",
         "research": "demo spoof study probe",
     }.items()
     for name in names.split()

@@ -61,6 +61,7 @@ class Authorities:
         from rfc3161_client import VerifierBuilder
 
         roots = [certificate for path in files for certificate in _read_certificates(path)]
+        self.names = [root.subject.rfc4514_string() for root in roots]
         self._verifier = VerifierBuilder(roots=roots).build()
 
     def attested(self, token: bytes, message: bytes) -> int:

@@ -10,6 +10,7 @@ from poul.engine.learner import Recipe
 from poul.protocol.files.challenge import Segment
 from poul.protocol.hashing import Bytes
 from poul.protocol.log.frames import Log
+from poul.protocol.log.signing import Head
 from poul.protocol.rulebook import Rulebook
 from verifier.core.obligations import Duty, Obligation
 from verifier.core.opened.base import is_digest
@@ -18,6 +19,7 @@ from verifier.core.opened.frames import Outline
 from verifier.core.opened.model import Released
 from verifier.core.opened.stages import Claim, Setting
 from verifier.core.options import Options
+from verifier.core.witnesses import Witnessed
 from verifier.result import Check, Choices, Finding, Replayed, Sample
 from verifier.sources.bundle import Bundle
 
@@ -80,6 +82,8 @@ class Audit:
     findings: list[Finding] = field(default_factory=list)
     outline: Outline | None = None  # even of a log that cannot be read
     log: Log | None = None
+    heads: dict[int, Head] = field(default_factory=dict)  # as the log stores them, by their size
+    witnessed: list[Witnessed] = field(default_factory=list)
     witness_bytes: int = 0  # of signature lines that nothing checks
     book: Rulebook | None = None
     recipe: Recipe | None = None

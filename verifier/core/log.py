@@ -12,6 +12,7 @@ from verifier.core.obligations import Duty
 from verifier.core.opened.choices import is_plain
 from verifier.core.opened.frames import Outline, frames, open_log, spare_bytes
 from verifier.core.options import Options
+from verifier.core.witnesses import History, hear, uncovered
 from verifier.result import Finding
 
 
@@ -39,6 +40,7 @@ def check(audit: Audit) -> Iterator[Finding]:
     else:
         audit.discharge("log", "whole log")
     yield from _check_spare_bytes(audit, data[: len(data) - log.torn_bytes])
+    yield from _check_witnesses(audit, log)
 
 
 def _check_spare_bytes(audit: Audit, data: bytes) -> Iterator[Finding]:
@@ -47,7 +49,9 @@ def _check_spare_bytes(audit: Audit, data: bytes) -> Iterator[Finding]:
         if kind == ENTRY:
             padded += not is_plain(payload, audit.options.limits)
         else:
-            audit.witness_bytes += spare_bytes(Head.parse(str(payload, "utf-8")))
+            head = Head.parse(str(payload, "utf-8"))
+            audit.heads[head.size] = head
+            audit.witness_bytes += spare_bytes(head)
     if padded:
         message = (
             f"{padded:,} of the entries are not encoded as poul writes them, and so could carry anything"
@@ -55,6 +59,25 @@ def _check_spare_bytes(audit: Audit, data: bytes) -> Iterator[Finding]:
         yield Finding("log", message, "inconclusive")
     else:
         audit.discharge("log", "encoding")
+
+
+def _check_witnesses(audit: Audit, log: Log) -> Iterator[Finding]:
+    """A witness may have gone on since this log was copied, so a longer head contradicts nothing."""
+
+    def holds(head: Head) -> bool | None:
+        own = audit.heads.get(head.size)
+        return own.root == head.root if own else log.extends(head) if head.size < log.head.size else None
+
+    history = History(log.origin, log.keys, audit.heads.values() if audit.witness_bytes else (), holds)
+    released = max(
+        (size for size, entry in enumerate(log.entries, 1) if isinstance(entry, Release)), default=1
+    )
+    for number, witness in enumerate(audit.options.witnesses):
+        audit.witnessed.append(heard := hear(witness, history))
+        if finding := heard.finding or uncovered(heard, released * audit.options.witnessed_release):
+            yield finding
+        else:
+            audit.discharge("log", "witness", number)
 
 
 def _contradictions(options: Options, outline: Outline) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from verifier.core.options import Options
 from verifier.result import Check
 
 Duty = Literal[
-    "signatures", "key", "nonce", "earlier head", "challenge", "whole log", "encoding",
+    "signatures", "key", "nonce", "earlier head", "challenge", "whole log", "encoding", "witness",
     "entries", "release", "receipt", "program",
     "batches",
     "base", "opening", "records", "checkpoints", "first state", "other files", "absent rows",
@@ -40,6 +40,7 @@ def of_options(options: Options) -> Iterator[Obligation]:
     if options.challenge is not None:
         yield Obligation("log", "challenge")
     yield from (Obligation("log", "earlier head", (n,)) for n in range(len(options.earlier_heads)))
+    yield from (Obligation("log", "witness", (n,)) for n in range(len(options.witnesses)))
     yield from (Obligation("history", duty) for duty in ("entries", "release", "program"))
     yield from (Obligation("history", "receipt", (n,)) for n in range(len(options.receipts)))
     if not options.log_only:

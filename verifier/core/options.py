@@ -13,6 +13,7 @@ from poul.protocol.files.challenge import Challenge
 from poul.protocol.hashing import DIGEST_BYTES, Bytes
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.signing import Head
+from poul.support.witness_files import Witness
 from verifier.core.opened.sought import Salted
 
 Absent = Bytes | Callable[[bytes], Bytes]  # records, or a function from the model's schema to them
@@ -44,6 +45,8 @@ class Options:
     since: Head | None = None
     vouched: bool = False  # the auditor trusts a full, exact `accept` of the log at `since`
     receipts: tuple[Brought, ...] = ()
+    witnesses: tuple[Witness, ...] = ()
+    witnessed_release: bool = True  # each of them must have cosigned the latest release
     nonce: str | None = None
     challenge: Challenge | None = None
     model: Path | None = None

@@ -1,4 +1,4 @@
-"""What the auditor brings for the account of an audit: names, a deadline, and an earlier audit."""
+"""What the auditor brings for the account of an audit: names, a deadline, an earlier audit, and roots."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +7,7 @@ from poul.protocol.errors import InputError, Invalid
 from poul.protocol.limits import Limits
 from poul.protocol.log.signing import Head
 from poul.support.documents import read_head, read_text
+from poul.support.timestamps import Authorities
 from verifier.reporting.statement import Statement, open_certificate
 from verifier.result import Names
 
@@ -49,6 +50,7 @@ class Brief:
     names: Names = field(default_factory=Names)
     deadline: int | None = None
     earlier: Earlier | None = None
+    authorities: Authorities | None = None
 
     def __post_init__(self) -> None:
         if self.deadline is not None and self.deadline < 0:

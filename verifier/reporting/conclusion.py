@@ -21,6 +21,7 @@ from verifier.reporting.brief import Brief
 from verifier.reporting.dates import credited, today
 from verifier.reporting.facts import changes_since, run_facts, stage_facts
 from verifier.reporting.notes import notes
+from verifier.reporting.proofs import Dating, Timeline, read_tokens, witness_facts
 from verifier.reporting.statement import Statement
 from verifier.result import Anchor, Confirmation, Replayed, Result, Tolerance
 
@@ -32,8 +33,12 @@ def conclude(audit: Audit, judged: Judgement, brief: Brief) -> Result:
     continues = bool(log and since and log.extends(since) and judged.outcomes["log"] != "rejected")
     earlier = brief.earlier.trusted if brief.earlier and continues else None
     result = replace(_grounds(audit, judged, earlier), names=brief.names, deadline=brief.deadline)
+    result = replace(result, witnesses=list(map(witness_facts, audit.witnessed)))
     if log and book:
-        result = _with_likeness(audit, book, _with_requests(result, log, book, earlier))
+        timestamps, stamped = read_tokens(audit, brief.authorities)
+        timeline = Timeline([*stamped, *(seen for heard in audit.witnessed for seen in heard.sightings)])
+        result = _with_requests(replace(result, timestamps=timestamps), log, book, earlier, timeline)
+        result = _with_likeness(audit, book, result)
         if since and continues:
             result = replace(result, changes=changes_since(log, book, since.size))
     if earlier and result.inherited_steps:
@@ -79,15 +84,22 @@ def _grounds(audit: Audit, judged: Judgement, earlier: Statement | None) -> Resu
     )
 
 
-def _with_requests(result: Result, log: Log, book: Rulebook, earlier: Statement | None) -> Result:
+def _with_requests(
+    result: Result, log: Log, book: Rulebook, earlier: Statement | None, timeline: Timeline
+) -> Result:
     confirmations = list(earlier.confirmations if earlier else ())
     known = max((confirmation.served for confirmation in confirmations), default=0)
     news = any(known <= index < book.served for index in book.requests)
     if news and book.release and result.assurance == "exact" and result.complete:
         confirmations.append(Confirmation(book.served, book.release.date, result.date))
-    run = run_facts(log, book)
-    requests = [credited(request, confirmations, result.deadline, result.date) for request in run.requests]
-    return replace(result, run=replace(run, requests=requests), confirmations=confirmations)
+    run, dating = run_facts(log, book), Dating(book, timeline)
+    proofs = [(audit, dating.served_by(audit.served)) for audit in confirmations]
+    requests = [
+        credited(dating.dated(request), proofs, result.deadline, result.date) for request in run.requests
+    ]
+    released_by = timeline.logged_by(book.release_index) if book.release else None
+    run = replace(run, requests=requests, released_by=released_by)
+    return replace(result, run=run, confirmations=confirmations)
 
 
 def _with_likeness(audit: Audit, book: Rulebook, result: Result) -> Result:

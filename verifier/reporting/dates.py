@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from itertools import pairwise
 
 from poul.protocol.rulebook import Rulebook
-from verifier.result import Confirmation, RequestFacts, Timeliness
+from verifier.result import Confirmation, RequestFacts, RunFacts, Timeliness
 
 BEFORE_POUL = "2020-01-01"  # no log of this format is older
 
@@ -19,23 +19,45 @@ def days_between(first: str, last: str) -> int:
     return (date.fromisoformat(last) - date.fromisoformat(first)).days
 
 
+def is_postdated(claimed: str, logged_by: str | None) -> bool:
+    """Whether an entry is dated after it is proven to have existed, by more than a time zone explains."""
+    return logged_by is not None and days_between(logged_by[:10], claimed) > 1
+
+
 def credited(
-    request: RequestFacts, confirmations: Sequence[Confirmation], deadline: int | None, now: str
+    request: RequestFacts,
+    confirmations: Sequence[tuple[Confirmation, str | None]],
+    deadline: int | None,
+    now: str,
 ) -> RequestFacts:
-    """Only a release that was replayed gets credit. Earlier ones may have held the old weights."""
-    if first := next((audit for audit in confirmations if request.index < audit.served), None):
+    """Only a release that was replayed gets credit. Earlier ones may have held the old weights.
+
+    Each confirmation comes with the time by which its release is proven to have been logged, if any.
+    """
+    first, proof = next((pair for pair in confirmations if request.index < pair[0].served), (None, None))
+    if first:
         days = days_between(request.received, first.released)
-        request = replace(request, confirmed=first.released, confirmed_days=days, audited=first.audited)
-    return request if deadline is None else replace(request, deadline=_timeliness(request, deadline, now))
+        request = replace(
+            request, confirmed=first.released, confirmed_days=days, audited=first.audited, confirmed_by=proof
+        )
+    if deadline is None:
+        return request
+    start = request.received
+    if request.logged_by and is_postdated(start, request.logged_by):  # a later date must buy no time
+        start = request.logged_by[:10]
+    standing = _timeliness(request, start, deadline, now)
+    proof = {"met": request.confirmed_by, "unconfirmed": request.released_by}.get(standing)
+    in_time = proof is not None and days_between(start, proof[:10]) <= deadline
+    return replace(request, deadline=standing, deadline_proven=in_time)
 
 
-def _timeliness(request: RequestFacts, deadline: int, now: str) -> Timeliness:
+def _timeliness(request: RequestFacts, start: str, deadline: int, now: str) -> Timeliness:
     """A deadline is missed only on the log's own word. An audit that comes late does not make it so."""
-    if request.days is None:
-        return "overdue" if days_between(request.received, now) > deadline else "open"
-    if request.days > deadline:
+    if request.released is None:
+        return "overdue" if days_between(start, now) > deadline else "open"
+    if days_between(start, request.released) > deadline:
         return "missed"
-    in_time = request.confirmed_days is not None and -1 <= request.confirmed_days <= deadline
+    in_time = request.confirmed is not None and -1 <= days_between(start, request.confirmed) <= deadline
     return "met" if in_time else "unconfirmed"
 
 
@@ -54,3 +76,15 @@ def oddities(book: Rulebook, requests: Sequence[RequestFacts], now: str) -> Iter
             yield f"{lead}, in the future"
         elif request.days is not None and request.days < -1:
             yield f"{lead}, after the release of {request.released} that honours it"
+
+
+def contradictions(run: RunFacts) -> Iterator[str]:
+    """Dates that a timestamp or a witness disproves."""
+    for request in run.requests:
+        if request.logged_by and is_postdated(request.received, request.logged_by):
+            lead = f"the request in entry {request.index} is dated {request.received}"
+            yield f"{lead}, but is proven to have been logged by {request.logged_by[:10]}"
+    releases = [*((r.released, r.released_by) for r in run.requests), (run.release_date, run.released_by)]
+    for claimed, proof in dict.fromkeys(releases):
+        if claimed and proof and is_postdated(claimed, proof):
+            yield f"a release is dated {claimed}, but is proven to have been logged by {proof[:10]}"

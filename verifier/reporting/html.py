@@ -14,8 +14,9 @@ from poul.protocol.log.signing import Head
 from poul.protocol.plan import NATIVE
 from poul.support.wording import counted, percent, ranges
 from verifier.reporting.certificate import Checked, later_lines, qualified
-from verifier.reporting.notes import UNPROVEN
+from verifier.reporting.notes import UNPROVEN, UNPROVEN_EARLIEST
 from verifier.reporting.notes.history import DEADLINES, recent_additions
+from verifier.reporting.proofs import spoken
 from verifier.reporting.text import choices_text, plan_text
 from verifier.result import Replayed, Result, StageFacts, visible
 
@@ -101,7 +102,7 @@ def _render(name: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "chance": percent, "ranges": ranges, "n": "{:,}".format}
-    environment.filters["prose"] = prose
+    environment.filters |= {"prose": prose, "spoken": spoken}
     return environment.get_template(name).render(values, deadlines=DEADLINES)
 
 
@@ -130,7 +131,7 @@ def render_report(result: Result, auditor_key: str | None = None) -> str:
 
 
 def render_certificate(checked: Checked) -> str:
-    said = checked.statement
+    said, unproven = checked.statement, (*UNPROVEN, UNPROVEN_EARLIEST)
     return _render(
         "certificate.html",
         checked=checked,
@@ -138,6 +139,6 @@ def render_certificate(checked: Checked) -> str:
         head=Head.parse(said.head),
         qualifiers=qualified(said),
         later=list(later_lines(checked)),
-        notes=[note for note in said.notes if note not in UNPROVEN],
-        unproven=[note for note in said.notes if note in UNPROVEN],
+        notes=[note for note in said.notes if note not in unproven],
+        unproven=[note for note in said.notes if note in unproven],
     )

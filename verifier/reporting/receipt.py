@@ -18,10 +18,11 @@ from poul.protocol.log.signing import Head
 from poul.support.documents import read_receipt
 from poul.support.keys import load_public_key
 from poul.support.wording import counted
-from verifier.api import audit_log, genuine_receipt
+from verifier.api import Several, audit_log, genuine_receipt, trusted_authorities, trusted_witnesses
 from verifier.core.audit import Audit
 from verifier.core.options import Options
-from verifier.result import Result, visible
+from verifier.reporting.receipt_dates import Seen, all_cosigned, date_lines, seen_alone, witness_lines
+from verifier.result import RequestFacts, Result, visible
 
 # Each salt is tried on each row. A try counts as the bytes that it hashes, and some for the call.
 MOST_MATCHING_BYTES = 10_000_000_000
@@ -32,7 +33,7 @@ Standing = Literal["honoured", "pending", "contradicted", "undecided"]
 
 @dataclass(frozen=True)
 class ReceiptCheck:
-    """A field that is None was not checked. Dates are the trainer's word."""
+    """A field that is None was not checked. Dates are the trainer's word, and times are proven."""
 
     genuine: bool
     reason: str | None = None  # why it is not genuine, or why the log did not settle the request
@@ -51,12 +52,15 @@ class ReceiptCheck:
     added_records: int = 0  # to the run, after any request
     joined_later: int = 0  # how many of the receipt's own records had joined after the seal
     moved: bool = False  # the log supersedes another
+    witnessed: bool | None = None  # each witness cosigned the request, and the release that honours it
+    logged_by: str | None = None
+    released_by: str | None = None
 
     @property
     def exit_code(self) -> int:
         if not self.genuine or self.covers is False or self.status == "contradicted":
             return 1
-        return 3 if self.status in ("pending", "undecided") else 0
+        return 3 if self.status in ("pending", "undecided") or self.witnessed is False else 0
 
 
 def check_receipt(
@@ -65,10 +69,17 @@ def check_receipt(
     log: str | Path | None = None,
     rows: Bytes | Callable[[bytes], Bytes] | None = None,
     key: str | Path | None = None,
+    timestamp_root: Several = (),
+    witness: Several = (),
+    cosignatures: Several = (),
     limits: Limits = DEFAULT_LIMITS,
 ) -> ReceiptCheck:
     """`rows` are the person's own records, or a function from the receipt's schema to them."""
     pinned = None if key is None else load_public_key(key)
+    authorities = trusted_authorities(timestamp_root)
+    witnesses = trusted_witnesses(witness, cosignatures, limits)
+    if authorities and log is None:
+        raise InputError("timestamps come with the log, so --timestamp-root needs --log")
     try:
         stored = read_receipt(Path(receipt), limits)
         opened = open_receipt(stored, limits)
@@ -88,13 +99,16 @@ def check_receipt(
     comparable = True
     if log is not None:
         options = Options(receipts=(genuine_receipt(Path(receipt), limits),), limits=limits)
-        audit, result = audit_log(Path(log), options)
+        options = replace(options, witnesses=witnesses, witnessed_release=False)
+        audit, result = audit_log(Path(log), options, authorities)
         check = _with_standing(check, audit, result)
         link, outline = audit.log.seal.supersedes if audit.log else None, audit.outline
         # A later key counts if the receipt's own log hands over to it, or if its new log names that one.
         if outline and opened.head.origin in (outline.origin, link and link.origin):
             keys += [known.hex() for known in outline.keys]
         comparable = not (check.moved and outline and pinned in outline.keys)
+    if witnesses and check.witnessed is None:
+        check = _with_witnesses(check, seen_alone(opened, stored.index, witnesses))
     if pinned is not None and pinned.hex() not in keys:
         if comparable:
             hint = "" if log else "; if the trainer has changed its key since, add --log"
@@ -122,13 +136,30 @@ def _with_standing(check: ReceiptCheck, audit: Audit, result: Result) -> Receipt
         return replace(check, status="undecided", moved=True, reason=_moved(log.seal.supersedes, head))
     requests = result.run.requests if result.run and log and log.extends(head) else []
     request = next((request for request in requests if request.index == check.entry), None)
-    check = replace(check, joined_later=request.added) if request else check
+    check = _with_request(check, request, audit) if request else check
     if request and request.released is None:
         return replace(check, status="pending")
     if request and result.run and log_holds(result):
         added = result.run.added_after_request
         return replace(check, status="honoured", released=request.released, added_records=added)
     return replace(check, status="undecided", reason=reasons[0])
+
+
+def _with_request(check: ReceiptCheck, request: RequestFacts, audit: Audit) -> ReceiptCheck:
+    return replace(
+        check,
+        joined_later=request.added,
+        witnessed=all_cosigned(audit, request.index),
+        logged_by=request.logged_by,
+        released_by=request.released_by,
+    )
+
+
+def _with_witnesses(check: ReceiptCheck, seen: Seen) -> ReceiptCheck:
+    check = replace(check, witnessed=seen.witnessed, logged_by=seen.logged_by)
+    if seen.accusation and check.status != "contradicted":
+        return replace(check, status="contradicted", reason=seen.accusation)
+    return check
 
 
 def _moved(link: Predecessor, head: Head) -> str:
@@ -179,6 +210,9 @@ def receipt_lines(check: ReceiptCheck) -> Iterator[str]:
             f"  {check.joined_later:,} of these records joined only after the first training. If the trainer "
             "had your data before that, it may have removed a copy: give this receipt to an auditor."
         )
+    if check.status != "contradicted":
+        yield from witness_lines(check.witnessed, released=check.released is not None)
+        yield from date_lines(check.received or "", check.logged_by, check.released, check.released_by)
 
 
 def _coverage_lines(check: ReceiptCheck) -> Iterator[str]:

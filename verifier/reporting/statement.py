@@ -17,6 +17,7 @@ from poul.support.documents import decode_document
 from verifier.result import Check, Confirmation, Names, Outcome, Result, Timeliness, Verdict
 
 Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Moment = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z\Z")]
 
 # Topics of notes. The first tell of the records or quote the trainer, and a certificate is public.
 CONFIDENTIAL = frozenset({"nearest", "repeats", "markers"})
@@ -48,6 +49,7 @@ class Statement(Message, frozen=True, kw_only=True):
     names: Names = Names()
     trainer_key: Hex | None = None
     released: Date | None = None
+    released_by: Moment | None = None  # a timestamp or a witness proves that it was logged no later
     records: Natural | None = None
     qualifiers: tuple[str, ...] = ()
     complete: bool = False
@@ -112,6 +114,7 @@ def statement_of(result: Result, report: bytes | None = None) -> Statement:
         names=result.names,
         trainer_key=run.keys[-1] if run else None,
         released=run.release_date if run else None,
+        released_by=run.released_by if run else None,
         records=run.records if run else None,
         qualifiers=tuple(result.qualifiers),
         complete=result.verdict == "accept" and result.complete,

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from poul.protocol.plan import Plan
 from poul.support.wording import counted, ranges
+from verifier.reporting.proofs import spoken
 from verifier.result import Choices, Finding, RequestFacts, Result, RunFacts, StageFacts
 
 MOST_FINDINGS = 20
@@ -26,13 +27,15 @@ def verdict_lines(result: Result) -> Iterator[str]:
     if result.run and result.run.release_date:
         yield ""
         yield f"Release of {result.run.release_date}, on {counted(result.run.records, 'record')}."
+        if result.asked_for_proof:
+            yield f"Its date: {_proof(result.run.released_by)}."
         yield f"Replayed {result.replayed_steps:,} of {counted(result.live_steps, 'live step')}."
     if choices := result.choices:
         yield f"Chosen by the company before the seal: {choices_text(choices)}."
     if result.model_digest:
         yield f"Model digest {result.model_digest}"
     if result.run and result.run.requests:
-        yield from ("", "Requests:", *_request_lines(result.run, audited=True))
+        yield from ("", "Requests:", *_request_lines(result.run, audited=True, proofs=result.asked_for_proof))
     yield from ("", "Notes:")
     for note in result.notes:
         if note.topic != "unproven" or result.verdict in ("accept", "consistent"):
@@ -62,7 +65,7 @@ def choices_text(choices: Choices) -> str:
     )
 
 
-def _request_lines(run: RunFacts, *, audited: bool) -> Iterator[str]:
+def _request_lines(run: RunFacts, *, audited: bool, proofs: bool = False) -> Iterator[str]:
     if len(run.requests) > MOST_REQUESTS:
         yield f"  ({len(run.requests) - MOST_REQUESTS:,} earlier ones are listed by --json)"
     for request in run.requests[-MOST_REQUESTS:]:
@@ -73,6 +76,20 @@ def _request_lines(run: RunFacts, *, audited: bool) -> Iterator[str]:
             f"  entry {request.index}: {records}, received on {request.received}, "
             f"{state if request.released else 'pending'}{deadline}"
         )
+        if proofs:
+            yield from _proof_lines(request)
+
+
+def _proof_lines(request: RequestFacts) -> Iterator[str]:
+    yield f"    the request: {_proof(request.logged_by)}"
+    if request.released:
+        yield f"    its release: {_proof(request.released_by)}"
+    if request.confirmed and request.confirmed_by != request.released_by:
+        yield f"    the confirmed release: {_proof(request.confirmed_by)}"
+
+
+def _proof(time: str | None) -> str:
+    return f"proven to be no later than {spoken(time)}" if time else "not proven, only the log's word"
 
 
 def _credit(request: RequestFacts) -> str:

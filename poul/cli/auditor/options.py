@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from poul.cli.output import printable
+from poul.cli.output import existing_file, printable
+from poul.cli.run_options import together
 from poul.protocol.limits import Limits
 
 limit_option = click.option(
@@ -14,6 +15,26 @@ limit_option = click.option(
     multiple=True,
     callback=lambda context, option, settings: Limits.parse(settings),
     help="Change a limit; repeatable.",
+)
+date_options = together(
+    click.option(
+        "--timestamp-root",
+        type=existing_file,
+        multiple=True,
+        help="Check the log's RFC 3161 tokens against this authority's root certificate; repeatable.",
+    ),
+    click.option(
+        "--witness",
+        metavar="KEY",
+        multiple=True,
+        help="A witness that must have cosigned the log: its .vkey file, or that file's line; repeatable.",
+    ),
+    click.option(
+        "--cosignatures",
+        metavar="URL|PATH",
+        multiple=True,
+        help="The witness's URL, its folder, or a file from it. By default, the folder of its key's file.",
+    ),
 )
 
 

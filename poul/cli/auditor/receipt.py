@@ -1,11 +1,11 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.auditor.options import limit_option
+from poul.cli.auditor.options import date_options, limit_option
 from poul.cli.data_options import file_options
 from poul.cli.output import emit, existing_file, existing_path, json_option, warn
 from poul.protocol.limits import Limits
@@ -26,6 +26,7 @@ AS_TOKENS = (
 @click.option("--data", type=existing_path, help="Your own rows, with a header: does the receipt cover them?")
 @click.option("--key", metavar="KEY", help="The trainer's public key: a .pub file, or 64 hexadecimal digits.")
 @click.option("--base", metavar="MODEL", help="For texts: the pretrained model, by its name or its folder.")
+@date_options
 @limit_option
 @file_options
 @json_option
@@ -38,6 +39,7 @@ def command(
     limits: Limits,
     options: "Options",
     as_json: bool,
+    **proofs: Any,
 ) -> None:
     """Check your receipt: is it genuine, does it cover your rows, and has a release honoured it?
 
@@ -57,7 +59,7 @@ def command(
             warn(records.warnings)
         return records.rows()
 
-    check = check_receipt(file, log=log, rows=own_rows if data else None, key=key, limits=limits)
+    check = check_receipt(file, log=log, rows=own_rows if data else None, key=key, limits=limits, **proofs)
     facts = dataclasses.asdict(check) | ({"caveats": caveats} if caveats else {})
     emit(as_json, facts, [*receipt_lines(check), *caveats])
     sys.exit(check.exit_code)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.auditor.options import limit_option, write
+from poul.cli.auditor.options import date_options, limit_option, write
 from poul.cli.data_options import file_options
 from poul.cli.output import emit, existing_file, existing_path, json_option, new_file, warn
 from poul.cli.passphrase import ask_passphrase
@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     help="Accept up to N twins, constants or bytes of text that a verdict asked about; repeatable.",
 )
 @click.option("--deadline", metavar="DAYS", type=click.IntRange(min=0), help="Show each request against it.")
+@date_options
 @click.option("--device", default="cpu", help="Where to replay: cpu, cuda or cuda:N.")
 @click.option(
     "--reference", is_flag=True, help="Replay without compiled kernels: slower, with less to trust."

@@ -73,7 +73,7 @@ class Reader:
             yield from self._accept([view[a:b] for a, b in waiting], view[begin:offset])
             self.length += offset - start
             waiting, start = [], offset
-        if _holds_signature(data, start):
+        if holds_signature(data, start):
             raise Invalid(f"the log is damaged after byte {self.length:,}, before a later signed head")
 
     def _accept(self, payloads: list[memoryview], note: memoryview) -> list[Signed]:
@@ -109,7 +109,7 @@ class Reader:
         return Signed(index, entry, payload)
 
 
-def _holds_signature(data: bytes, start: int) -> bool:
+def holds_signature(data: bytes, start: int) -> bool:
     """Whether a whole signature line follows `start`. A crash never leaves one in a tail."""
     line = data.find("\n\n\N{EM DASH} poul/".encode(), start)
     return line >= 0 and data.find(b"=\n", line, line + 200) >= 0

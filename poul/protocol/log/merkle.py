@@ -52,6 +52,10 @@ class Tree:
     def root(self) -> bytes:
         return self._subtree(0, self.size) if self.size else hashlib.sha256().digest()
 
+    def root_at(self, size: int) -> bytes:
+        """The root that the tree had with that many leaves."""
+        return self._subtree(0, size)
+
     def inclusion_proof(self, index: int) -> list[bytes]:
         return [self._subtree(*sibling) for sibling in _inclusion_path(index, self.size)]
 

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from poul.trainer.operations.convert import write_converted
-from tests.runs import LAYOUT, arrays_of
+from tests.runs import LAYOUT, arrays_of, cli
 from tests.verifier.forger import challenge_file
 from verifier import verify
 from verifier.core.audit import Audit
@@ -33,6 +33,7 @@ def test_each_kind_of_obligation_is_needed(served, receipt, monkeypatch, duty):
             "model": write_converted(served / "model.safetensors", "onnx", Path("m")).path
         },
         "absent rows": lambda: {"absent": LAYOUT.join(arrays_of([7]))},
+        "witness": lambda: cli("witness", served, "--state", "w", "--once") and {"witness": "w/witness.vkey"},
     }.get(duty, dict)()
     real = Audit.discharge
     monkeypatch.setattr(

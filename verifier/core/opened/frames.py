@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from poul.protocol import wire
@@ -28,9 +28,9 @@ def spare_bytes(head: Head) -> int:
     return len(head.note.encode()) - len(head.with_lines([own]).note.encode())
 
 
-def frames(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+def frames(data: bytes, start: int = len(MAGIC)) -> Iterator[tuple[bytes, memoryview]]:
     """The kind and the payload of each whole frame."""
-    view, offset = memoryview(data), len(MAGIC)
+    view, offset = memoryview(data), start
     while offset + FRAME.size <= len(data):
         kind, size = FRAME.unpack_from(data, offset)
         begin, offset = offset + FRAME.size, offset + FRAME.size + size
@@ -47,6 +47,7 @@ class Outline:
     tree: Tree
     keys: list[bytes]
     whole: bool  # the file ends on the head of `tree`
+    rotations: list[Rotation] = field(default_factory=list)  # those that `follow` met
 
     @classmethod
     def of(cls, log: Log) -> "Outline":
@@ -54,17 +55,23 @@ class Outline:
 
     @classmethod
     def skim(cls, data: bytes, limits: Limits) -> "Outline":
-        """Stops at the first head that does not fit its entries. Heads' signatures are not checked."""
-        outline, waiting, length = cls("", Tree(), [], False), list[memoryview](), len(MAGIC)
-        for kind, payload in frames(data):
-            length += FRAME.size + len(payload)
-            if kind == ENTRY and outline.tree.size + len(waiting) < limits.entries:
-                waiting.append(payload)
-            elif kind == HEAD and waiting and outline._follow(waiting, payload, limits):
-                waiting, outline.whole = [], length == len(data)
-            else:
-                break
+        outline = cls("", Tree(), [], False)
+        for _, end in outline.follow(data, len(MAGIC), limits):
+            outline.whole = end == len(data)
         return outline
+
+    def follow(self, data: bytes, start: int, limits: Limits) -> Iterator[tuple[Head, int]]:
+        """Each head and where it ends, up to one that does not fit its entries. No signature is checked."""
+        waiting, end = list[memoryview](), start
+        for kind, payload in frames(data, start):
+            end += FRAME.size + len(payload)
+            if kind == ENTRY and self.tree.size + len(waiting) < limits.entries:
+                waiting.append(payload)
+            elif kind == HEAD and waiting and (head := self._take(waiting, payload, limits)):
+                waiting = []
+                yield head, end
+            else:
+                return
 
     def extends(self, head: Head) -> bool:
         size = self.tree.size
@@ -73,22 +80,23 @@ class Outline:
         proof = self.tree.consistency_proof(head.size)
         return is_consistent(head.size, head.root, size, self.tree.root(), proof)
 
-    def _follow(self, payloads: list[memoryview], note: memoryview, limits: Limits) -> bool:
+    def _take(self, payloads: list[memoryview], note: memoryview, limits: Limits) -> Head | None:
         leaves, trial = list(map(leaf_hash, payloads)), Tree(self.tree.size, self.tree.frontier())
         for leaf in leaves:
             trial.append(leaf)
         try:
-            if Head.parse(str(note[:LONGEST_HEAD], "utf-8", "replace")).root != trial.root():
-                return False
+            head = Head.parse(str(note[: LONGEST_HEAD + 1], "utf-8", "replace"))
         except Invalid:
-            return False
+            return None
+        if head.root != trial.root():
+            return None
         self.origin = self.origin or origin_of(payloads[0])
         for leaf, payload in zip(leaves, payloads, strict=True):
             if not self.tree.size or len(payload) <= LONGEST_ROTATION:
                 with suppress(PoulError):
                     self._take_key(wire.unpack(payload, "an entry", limits))
             self.tree.append(leaf)
-        return True
+        return head
 
     def _take_key(self, fields: Any) -> None:
         if not isinstance(fields, dict) or not isinstance(fields.get("key"), bytes):
@@ -97,5 +105,7 @@ class Outline:
             self.keys.append(fields["key"])
         elif self.keys and fields.get("kind") == "rotation":
             known = {name: fields.get(name) for name in ("key", "index", "old_signature", "new_signature")}
-            wire.convert(known, Rotation, "a change of key").check(self.origin, self.keys[-1])
+            rotation = wire.convert(known, Rotation, "a change of key")
+            rotation.check(self.origin, self.keys[-1])
+            self.rotations.append(rotation)
             self.keys.append(fields["key"])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from verifier.core.audit import Audit
 from verifier.reporting.brief import Brief
+from verifier.reporting.notes.dates import date_notes
 from verifier.reporting.notes.history import history_notes
 from verifier.reporting.notes.identity import identity_notes
 from verifier.reporting.notes.privacy import privacy_notes
@@ -22,12 +23,18 @@ UNPROVEN = (
     "No audit can show that other people's requests, or records added later, are genuine. The log's dates "
     "are the company's word.",
 )
+# Takes the place of the last, where a timestamp or a witness proves some date.
+UNPROVEN_EARLIEST = (
+    "No audit can show that other people's requests, or records added later, are genuine. A proven time is a "
+    "latest one: a request may have reached the company earlier than the log says."
+)
 
 
 def notes(audit: Audit, result: Result, brief: Brief) -> Iterator[Note]:
     own = [
         *replay_notes(audit, result, brief),
         *history_notes(audit, result, brief),
+        *date_notes(result),
         *record_notes(audit, result),
         *identity_notes(audit, result),
         *privacy_notes(result),
@@ -37,4 +44,7 @@ def notes(audit: Audit, result: Result, brief: Brief) -> Iterator[Note]:
     for date, text in result.carried:
         if text not in said:
             yield Note("earlier", f"From the audit of {date}: {text}")
-    yield from (Note("unproven", text) for text in UNPROVEN)
+    run = result.run
+    is_dated = run and (run.released_by or any(request.logged_by for request in run.requests))
+    yield from (Note("unproven", text) for text in UNPROVEN[:-1])
+    yield Note("unproven", UNPROVEN_EARLIEST if is_dated else UNPROVEN[-1])

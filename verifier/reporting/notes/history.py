@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from poul.support.wording import SHOWN, counted
 from verifier.core.audit import Audit
 from verifier.reporting.brief import Brief
-from verifier.reporting.dates import oddities
+from verifier.reporting.dates import contradictions, oddities
 from verifier.result import Addition, Changes, Note, Result, RunFacts, Timeliness
 
 DEADLINES: dict[Timeliness, str] = {
@@ -27,7 +27,7 @@ def history_notes(audit: Audit, result: Result, brief: Brief) -> Iterator[Note]:
         since = f"the audit of {said.date}" if said else "the auditor's head"
         yield Note("changes", f"Since {since}: {changes_text(result.changes)}.")
     yield from _requests(result, run)
-    if odd := list(oddities(book, run.requests, result.date)):
+    if odd := [*contradictions(run), *oddities(book, run.requests, result.date)]:
         yield Note("dates", f"Some of the log's dates cannot be true: {_some(odd)}.")
     yield from _additions(result, run)
     if run.supersedes:
@@ -86,7 +86,11 @@ def _requests(result: Result, run: RunFacts) -> Iterator[Note]:
     if result.deadline is not None and run.requests:
         counts = Counter(request.deadline for request in run.requests)
         told = "; ".join(f"{counts[kind]:,} {words}" for kind, words in DEADLINES.items() if counts[kind])
-        yield Note("deadline", f"Requests against a deadline of {counted(result.deadline, 'day')}: {told}.")
+        text = f"Requests against a deadline of {counted(result.deadline, 'day')}: {told}."
+        if result.asked_for_proof:
+            proven = sum(request.deadline_proven for request in run.requests)
+            text += f" For {proven:,}, the release is proven to have been logged in time."
+        yield Note("deadline", text)
 
 
 def _additions(result: Result, run: RunFacts) -> Iterator[Note]:

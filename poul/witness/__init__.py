@@ -1,0 +1,1 @@
+"""`poul witness`: follows logs, cosigns each head that continues the last, and keeps the proof of a fork."""

@@ -1,0 +1,265 @@
+"""Dates that timestamps and witnesses prove."""
+
+import datetime
+import json
+import random
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import poul
+from poul.protocol.errors import InputError, Invalid
+from poul.protocol.log.entries import Release, Request
+from poul.protocol.log.frames import HEAD, frame, read_log
+from poul.protocol.log.signing import Head, SigningKey
+from poul.support.timestamps import Authorities
+from poul.support.witness_files import folder_of
+from poul.trainer.journal import stamping
+from poul.witness.folder import open_folder
+from tests.authority import Authority, authority, local_server, needs_openssl
+from tests.runs import cli, id_of
+from tests.verifier.forger import note, only
+from verifier import verify
+from verifier.core.witnesses import Sighting
+from verifier.reporting.proofs import Timeline, moment, spoken
+
+KEY = "state/witness.vkey"
+DAY = 86_400
+
+
+@pytest.fixture(scope="module")
+def tsa(tmp_path_factory):
+    with authority(tmp_path_factory.mktemp("tsa")) as own:
+        yield own
+
+
+def stamp(root, tsa):
+    poul.Run.open(root).timestamp(tsa.url)
+    stamping.switch_off(root)
+    return list(stamping.tokens(root).values())[-1]
+
+
+def witness(root, code=0):
+    cli("witness", root, "--state", "state", "--once", code=code)
+
+
+def log_of(root):
+    return read_log((root / "log.bin").read_bytes())
+
+
+def cosigned(head, time):
+    with open_folder(Path("state"), None, None) as folder:
+        return head.note + str(folder.key.cosign(head, time, folder.signer))
+
+
+def seen_at(root, time):
+    """The verifier's options for a witness that saw the present head at that time."""
+    Path("seen").write_text(cosigned(log_of(root).head, time), "utf-8")
+    return {"witness": KEY, "cosignatures": "seen", "log_only": True}
+
+
+def day(time):
+    return moment(time)[:10]
+
+
+def test_an_entry_is_dated_by_the_earliest_head_that_covers_it():
+    timeline = Timeline([Sighting(9, 500), Sighting(3, 100), Sighting(5, 900), Sighting(9, 700)])
+    expected = [moment(100), moment(500), moment(500), None, None]
+    assert [timeline.logged_by(index) for index in (2, 3, 8, 9, None)] == expected
+
+
+@needs_openssl
+def test_every_output_says_which_dates_are_proven(served, receipt, tsa):
+    stamp(served, tsa)
+    run = poul.Run.open(served)
+    run.forget(ids=id_of(8), defer=True)
+    cli("keygen", "auditor.key")
+    outputs = [
+        "--html",
+        "r.html",
+        "--sign",
+        "auditor.key",
+        "--certificate",
+        "c.json",
+        "--certificate-html",
+        "c.html",
+    ]
+    options = [run.export("audit.zip").path, "--timestamp-root", tsa.root, "--deadline", 30]
+    result = cli("verify", *options, *outputs, "--json")
+    time, (honoured, pending) = result["run"]["released_by"], result["run"]["requests"]
+    assert result["verdict"] == "accept" and (result["timestamps"]["valid"], honoured["deadline"]) == (
+        1,
+        "met",
+    )
+    assert [honoured[key] for key in ("logged_by", "released_by", "confirmed_by")] == [time] * 3
+    assert honoured["deadline_proven"] and pending["logged_by"] is None and not pending["deadline_proven"]
+    assert json.loads(Path("c.json").read_text("utf-8"))["statement"]["released_by"] == time
+    text, report = cli("verify", *options, "--log-only").stdout, Path("r.html").read_text("utf-8")
+    person = cli("receipt", receipt, "--log", served, "--timestamp-root", tsa.root).stdout
+    for shown in (
+        text,
+        report,
+        person,
+        Path("c.html").read_text("utf-8"),
+        cli("certificate", "c.json").stdout,
+    ):
+        assert f"no later than {spoken(time)}" in shown and "dates are the company" not in shown
+    assert "the request: not proven" in text and "Not proven: the company's word" in report
+    assert "for 1 of 2 requests" in text
+
+
+@needs_openssl
+def test_a_token_that_is_missing_or_false_proves_nothing_and_accuses_nobody(served, tsa, tmp_path):
+    def checked(root=tsa.root):
+        result = verify(served, timestamp_root=root, log_only=True)
+        assert result.verdict == "consistent" and result.run.released_by is None
+        assert "dates are the company's word" in note(result, "unproven")
+        return note(result, "timestamps")
+
+    assert "no fault" in checked()
+    token = stamp(served, tsa)
+    assert "Not checked: 1 timestamp token" in checked(())
+    assert "0 hold" in checked(Authority(tmp_path / "another").root)
+    earlier = token.rename(token.with_stem(str(log_of(served).heads[-2])))
+    assert "0 hold" in checked()
+    for content in (b"", earlier.read_bytes()[:-1], bytes(40_000)):
+        token.write_bytes(content)
+        assert "0 hold" in checked()
+
+
+@needs_openssl
+def test_no_change_to_a_token_moves_its_time(served, tsa):
+    token, message = stamp(served, tsa).read_bytes(), log_of(served).head.note.encode()
+    authorities, times, generator = Authorities([tsa.root]), [], random.Random(0)
+    for place in range(len(token)):
+        changed = token[:place] + bytes([token[place] ^ 1 << generator.randrange(8)]) + token[place + 1 :]
+        try:
+            times.append(authorities.attested(changed, message))
+        except Invalid:
+            continue
+    assert set(times) <= {authorities.attested(token, message)} and len(times) < len(token) / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "verdict"),
+    [
+        ("2", 32_768, "accept"),
+        ("2", 32_769, "inconclusive"),
+        ("3", 1, "inconclusive"),
+        ("02", 1, "inconclusive"),
+    ],
+)
+def test_what_an_export_may_hold_as_tokens_is_bounded_and_shown(served, name, size, verdict):
+    with zipfile.ZipFile(poul.Run.open(served).export("audit.zip").path, "a") as archive:
+        archive.writestr(f"timestamps/{name}.tsr", bytes(size))
+    result = verify("audit.zip", steps="0:0:0")
+    assert result.verdict == verdict and ("32,768 bytes" in note(result, "timestamps")) == (
+        verdict == "accept"
+    )
+
+
+def test_a_postdated_request_is_said_and_buys_no_time(forger):
+    then = int(datetime.datetime.now(datetime.UTC).timestamp()) - 40 * DAY
+    forger.edit(forger.last(Request), received=day(then + 35 * DAY))
+    result = verify(forger.root, deadline=30, **seen_at(forger.root, then))
+    assert f"proven to have been logged by {day(then)}" in note(result, "dates")
+    assert "a release is dated" in note(result, "dates")
+    assert (result.verdict, result.run.requests[0].deadline) == ("consistent", "missed")
+
+
+def test_a_backdated_release_gets_no_proof_of_its_deadline(forger):
+    now = int(datetime.datetime.now(datetime.UTC).timestamp())
+    forger.edit(forger.last(Request), received=day(now - 50 * DAY))
+    forger.edit(forger.last(Release), date=day(now - 45 * DAY))
+    result = verify(forger.root, deadline=30, **seen_at(forger.root, now))
+    assert not result.run.requests[0].deadline_proven and "45 days after" in note(result, "proven")
+
+
+def test_a_witness_must_have_cosigned_the_release(served, receipt):
+    older = shutil.copytree(served, "older")
+    witness(served)
+    run = poul.Run.open(served)
+    [later] = run.forget(ids=id_of(8), defer=True).receipts
+    result = verify(served, witness=KEY, log_only=True)
+    assert result.verdict == "consistent" and [bool(r.logged_by) for r in result.run.requests] == [
+        True,
+        False,
+    ]
+    witness(served)
+    run.forget()
+    assert "caught up" in only(verify(served, witness=KEY, log_only=True), "inconclusive", "log")[0].message
+    assert "not the newest" in note(verify(older, witness=KEY, log_only=True), "witness")
+    assert "Witnessed: yes" in cli("receipt", receipt, "--log", served, "--witness", KEY).stdout
+    assert "Witnessed: NOT YET" in cli("receipt", later, "--log", served, "--witness", KEY, code=3).stdout
+    alone = cli("receipt", later, "--witness", KEY, "--json")
+    assert alone["witnessed"] and alone["logged_by"] and alone["released_by"] is None
+    line = Path(KEY).read_text()
+    assert (
+        "--cosignatures"
+        in only(verify(served, witness=line, log_only=True), "inconclusive", "log")[0].message
+    )
+
+
+def test_a_log_that_the_witness_did_not_see_is_rejected(recorded, served, receipt, tmp_path):
+    other = poul.Run.open(shutil.copytree(recorded, tmp_path / "other"))
+    [own] = other.forget(ids=id_of(9), defer=True).receipts
+    witness(other.path)
+    assert "two versions" in only(verify(served, witness=KEY), "reject", "log")[0].message
+    for log in ([], ["--log", served]):
+        assert cli("receipt", receipt, *log, "--witness", KEY, "--json", code=1)["status"] == "contradicted"
+    assert cli("receipt", own, "--witness", KEY, "--json")["witnessed"]
+    shutil.copy(served / "log.bin", tmp_path / "published.bin")
+    witness(tmp_path / "published.bin", code=1)
+    assert "two histories" in only(verify(other.path, witness=KEY), "reject", "log")[0].message
+
+
+def test_a_witness_cannot_frame_the_company(served):
+    head = log_of(served).head
+    Path("seen").write_text(cosigned(Head.sign(head.origin, 3, bytes(32), SigningKey.generate()), 1), "utf-8")
+    assert only(verify(served, witness=KEY, cosignatures="seen", log_only=True), "inconclusive", "log")
+    Path("seen").write_text(cosigned(head, 1).replace(f"\n{head.size}\n", "\n3\n"), "utf-8")
+    with pytest.raises(InputError, match="is false"):
+        verify(served, witness=KEY, cosignatures="seen", log_only=True)
+
+
+def test_cosignatures_come_from_a_url_a_file_or_the_log_itself(served):
+    witness(served)
+    head, line = log_of(served).head, Path(KEY).read_text().strip()
+
+    def proven(*sources):
+        result = verify(served, witness=line, cosignatures=sources, log_only=True)
+        return result.verdict == "consistent" and result.run.released_by
+
+    def answer(request):
+        path = Path("state" + request.path)
+        return (200, path.read_bytes()) if path.is_file() else (404, b"")
+
+    all_of_them = Path("state", folder_of(head.origin), "cosignatures")
+    Path("mailed.txt").write_bytes(
+        b"\xef\xbb\xbf" + all_of_them.read_bytes().replace(b"\n", b" \r\n").strip()
+    )
+    with all_of_them.open("a") as file:
+        file.write(head.origin)  # as while the witness writes
+    with local_server(answer) as url:
+        assert proven(url) and proven(url) == proven("state") == proven("mailed.txt")
+        all_of_them.unlink()
+        assert proven(url)
+    data = (served / "log.bin").read_bytes().removesuffix(frame(HEAD, head.note.encode()))
+    (served / "log.bin").write_bytes(data + frame(HEAD, cosigned(head, DAY).encode()))
+    assert proven() == "1970-01-02T00:00:00Z"
+
+
+def test_a_fault_in_ones_own_files_is_no_verdict(served):
+    witness(served)
+    line = Path(KEY).read_text().strip()
+    for options, cause in [
+        (["--witness", "missing.vkey"], "NAME+ID+KEY"),
+        (["--witness", f"x{line}"], "was changed"),
+        (["--witness", line, "--cosignatures", "missing"], "does not exist"),
+        (["--witness", line, "--cosignatures", KEY], "cannot use the cosignatures"),
+        (["--cosignatures", "state"], "--witness"),
+        (["--timestamp-root", KEY], "not a certificate"),
+    ]:
+        assert cause in cli("verify", served, "--log-only", *options, code=2).stderr
