@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from poul.capture.calling import synthetic_batch
 from poul.capture.checks.agreement import TOLERANCE, agree, highest_bytes, native_network
-from poul.engine.network.inputs.features import Features
+from poul.engine.network.encoder import features_of
 from poul.engine.network.kernel import OutOfRange
 from poul.engine.network.module import as_feeds
 from poul.engine.network.program.graph import Node, node_type
-from poul.engine.network.program.lengths import Cuts
 from poul.engine.network.program.program import Program, step_typing
 from poul.engine.network.sharing import subgraph
 from poul.protocol.errors import InputError
@@ -153,7 +152,7 @@ def _gives_the_same(
         elif name in whole.layout.named("target") and batch[name].dtype == torch.int64:
             batch[name][~kept] = IGNORED
     networks = [native_network(program, plan, tensors) for program in (whole, split)]
-    features = Features(split, Cuts(split), networks[1].encode)({n: t.numpy() for n, t in batch.items()})
+    features = features_of(networks[1], {name: tensor.numpy() for name, tensor in batch.items()})
     feeds = as_feeds(batch | networks[1].on_device(features))
     try:
         with torch.no_grad():

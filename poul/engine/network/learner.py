@@ -11,6 +11,7 @@ from torch import Tensor
 from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.dp.gradient import PrivateGradient
+from poul.engine.network.encoder import encode
 from poul.engine.network.interpreter import accumulate, failures_explained
 from poul.engine.network.kernel import OutOfRange, largest_magnitude
 from poul.engine.network.machine import open_device
@@ -31,7 +32,7 @@ class NetworkLearner(Stepping):
     """`step` is `prepare`, `backward` and `update`. `forward` and `loss` serve a loop that calls autograd."""
 
     def __init__(self, program: Program, plan: Plan, *, base: Base = NO_BASE, device: str = "cpu") -> None:
-        super().__init__(program, plan, lambda cut, record: self.network.encode(cut, record))
+        super().__init__(program, plan, lambda *given: encode(self.network.tensors, place, *given))
         self._base, place = base, open_device(device)
         with failures_explained(), torch.inference_mode(False):
             self._optimizer = Optimizer(program, plan, place)

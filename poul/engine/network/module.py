@@ -23,11 +23,10 @@ from poul.engine.network.program.program import (
     OUTPUT,
     VOTES,
     Program,
-    encoder_typing,
     prediction_typing,
     step_typing,
 )
-from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, check_loadable
+from poul.engine.network.stepping import FROZEN_SEED, check_loadable
 from poul.engine.network.tables import ARITHMETICS
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors
@@ -70,7 +69,6 @@ class Network:
         changing = [tensor.name for tensor in program.tensors if tensor.kind != "frozen"]
         self.live = {MODEL_PREFIX + name: self.tensors[name].detach() for name in changing}
         self.live |= {name: torch.from_numpy(array) for name, array in self.scaling.fitted.items()}
-        self._encoder_routine = lru_cache(CACHED_ROUTINES)(self._compile_encoder)
         self._step_routines = lru_cache(CACHED_ROUTINES)(self._compile_step)
         self._prediction_routine = lru_cache(CACHED_ROUTINES)(self._compile_prediction)
 
@@ -85,15 +83,6 @@ class Network:
     def step_routines(self, batch: Batch) -> tuple[Routine, Routine]:
         """`training` and `loss`, for the batch's size and length."""
         return self._step_routines(batch_size(batch), self._length(batch))
-
-    def encode(self, program: Program, record: Tensors) -> Tensors | None:
-        """An `Encode`."""
-        try:
-            with plain_arithmetic(self.device.type), torch.no_grad(), failures_explained():
-                results = self._encoder_routine(program.length)(as_feeds(self.on_device(record)))
-        except OutOfRange:
-            return None
-        return {name: result.cpu().numpy() for name, result in results.items()}
 
     def predict(self, batch: Batch) -> Tensor:
         """The model's own output in inference mode, such as logits."""
@@ -137,11 +126,6 @@ class Network:
         typing = step_typing(program, size)
         training = self.routine(program.training, typing.training.types, size)
         return training, self.routine(program.loss, typing.loss.types, size)
-
-    def _compile_encoder(self, length: int) -> Routine:
-        program = self._cuts.for_encoder(length)
-        assert program.encoder
-        return self.routine(program.encoder, encoder_typing(program).types, 1)
 
     def routine(self, graph: Graph, types: list[Type], size: int) -> Routine:
         return Routine(graph, types, size, self.tensors, self._arithmetic, self.device)

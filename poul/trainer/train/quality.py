@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from poul.engine.network.inputs.features import Features
 from poul.engine.network.program.generated import step_source
-from poul.engine.network.program.lengths import Cuts
 from poul.engine.network.program.program import LOSS
 from poul.engine.network.recipe import NetworkRecipe
 from poul.engine.network.tables import CONCATENATION
@@ -89,13 +87,14 @@ def _sealed_loss(ensemble: "Ensemble", shard: int, rows: Bytes, answers: "Array"
     import torch
 
     from poul.capture.calling import answer_name
+    from poul.engine.network.encoder import features_of
     from poul.engine.network.module import Network, as_feeds
 
     program, held = ensemble.program, ensemble.networks[shard]
     buffers = {t.name: held.tensors[t.name].clone() for t in program.tensors if t.kind == "buffer"}
     prepared = held.scaling.prepare(program.layout.split(rows))
     if program.encoder:
-        prepared |= Features(program, Cuts(program), held.encode)(prepared)
+        prepared |= features_of(held, prepared)
     batch, network = (
         held.on_device(prepared),
         Network(program, ensemble.plan, held.device, held.tensors | buffers),

@@ -13,6 +13,7 @@ from poul.engine.fast.network.planner import Encoding, MicroBatch
 from poul.engine.fast.network.script import Script
 from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
+from poul.engine.network.inputs.features import Encoded
 from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.initial import initial
@@ -93,16 +94,17 @@ class FastLearner(Stepping):
 
         return self._script((size, program.length), plan)
 
-    def _encode(self, program: Program, record: Mapping[str, Array]) -> Mapping[str, Array] | None:
+    def _encode(self, program: Program, batch: Mapping[str, Array]) -> Iterator[Encoded]:
         def plan(script: Script) -> Encoding:
             assert program.encoder
             self._load_frozen(program.encoder)
             return Encoding(program, self.tensors, script)
 
-        try:
-            return self._script(("encoder", program.length), plan)(record)
-        except OutOfRange:
-            return None
+        for record in zip(*batch.values(), strict=True):
+            try:
+                yield self._script(("encoder", program.length), plan)(dict(zip(batch, record, strict=True)))
+            except OutOfRange:
+                yield None
 
     def _script(self, key: object, plan: Callable[[Script], T]) -> T:
         """Planned when it is first needed. All scripts share one memory, and are dropped together."""

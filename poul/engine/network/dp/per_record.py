@@ -57,32 +57,24 @@ class _Joined:
         return {output: slots[position] for output, position in graph.outputs.items()}
 
 
-class RecordGradients(Compiled):
-    """Every value has one more axis in front, for the records."""
+class EachRecord(Compiled):
+    """A graph for a batch of one, run on many. Every value has one more axis in front, for the records."""
 
-    def __init__(self, program: Program, tensors: Mapping[str, Tensor], device: torch.device) -> None:
-        joined = _Joined(program)
-        super().__init__(joined.graph, joined.types, 1, tensors, ARITHMETICS[PORTABLE], device)
-        self._origins = joined.origins
-        self.elements = self._elements_of_a_record()
+    def __init__(
+        self, graph: Graph, types: list[Type], tensors: Mapping[str, Tensor], device: torch.device
+    ) -> None:
+        super().__init__(graph, types, 1, tensors, ARITHMETICS[PORTABLE], device)
 
-    def __call__(self, batch: Batch, key: bytes, step: int, first: int) -> Differentiated:
-        """Takes a step's records from number `first` on. Each draws as the micro-batch of its number."""
+    def forward(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        """For a graph that draws nothing: its outputs, and which records had every index in range."""
+        return self._execute(self._feed(batch), None), self._valid
+
+    def _feed(self, batch: Batch) -> list[Any]:
         count = batch_size(batch)
         self._valid = torch.ones(count, dtype=torch.bool, device=self._device)
-        tape: Tape = []
-        losses = self._execute(self._start(batch, key, step, range(first, first + count)), tape)[LOSS]
-        found = self._pull_back(tape, {LOSS: torch.ones_like(losses)}, _accumulate)
-        return Differentiated(losses, {name: gradient for (_, name), gradient in found.items()}, self._valid)
-
-    def _start(self, batch: Batch, key: bytes, step: int, records: range) -> list[Any]:
-        values = [x if x is None else x.detach().expand(len(records), *x.shape) for x in self._preset]
+        values = [x if x is None else x.detach().expand(count, *x.shape) for x in self._preset]
         for position, (_, name) in self._fed:
             values[position] = batch[name].unsqueeze(1)
-        for position, draw in self._drawn.items():
-            graph, origin = self._origins[position]
-            drawn = [draw(partial(step_source(key, step, record, graph), str(origin))) for record in records]
-            values[position] = torch.from_numpy(np.stack(drawn)).to(self._device)
         return values
 
     def _kernel(self, node: Node) -> Function:
@@ -110,6 +102,30 @@ class RecordGradients(Compiled):
         inside = index.clamp(0, size - 1)
         self._valid &= (inside == index).reshape(len(index), -1).all(1)
         return inside
+
+
+class RecordGradients(EachRecord):
+    def __init__(self, program: Program, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+        joined = _Joined(program)
+        super().__init__(joined.graph, joined.types, tensors, device)
+        self._origins = joined.origins
+        self.elements = self._elements_of_a_record()
+
+    def __call__(self, batch: Batch, key: bytes, step: int, first: int) -> Differentiated:
+        """Takes a step's records from number `first` on. Each draws as the micro-batch of its number."""
+        count = batch_size(batch)
+        tape: Tape = []
+        losses = self._execute(self._start(batch, key, step, range(first, first + count)), tape)[LOSS]
+        found = self._pull_back(tape, {LOSS: torch.ones_like(losses)}, _accumulate)
+        return Differentiated(losses, {name: gradient for (_, name), gradient in found.items()}, self._valid)
+
+    def _start(self, batch: Batch, key: bytes, step: int, records: range) -> list[Any]:
+        values = self._feed(batch)
+        for position, draw in self._drawn.items():
+            graph, origin = self._origins[position]
+            drawn = [draw(partial(step_source(key, step, record, graph), str(origin))) for record in records]
+            values[position] = torch.from_numpy(np.stack(drawn)).to(self._device)
+        return values
 
     def _elements_of_a_record(self) -> int:
         """Its values, its operators' scratch, and the tensors or gradients that it has a copy of."""

@@ -1,4 +1,4 @@
-"""What a frozen encoder gives for each record. It runs on one record at a time, so it need run only once."""
+"""What a frozen encoder gives for each record. No other record has a say, so once is enough."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
@@ -9,8 +9,8 @@ from poul.engine.network.program.lengths import Array, Cuts, cut_fields, own_len
 from poul.engine.network.program.program import Program, feature_types
 from poul.protocol.hashing import raw, tagged
 
-# Runs a program's encoder on a batch of one. It gives None if an index is out of range.
-Encode = Callable[[Program, Mapping[str, Array]], Mapping[str, Array] | None]
+Encoded = Mapping[str, Array] | None  # the encoder's outputs for one record; None if an index is out of range
+Encode = Callable[[Program, Mapping[str, Array]], Iterator[Encoded]]  # for each record of a batch in turn
 
 MOST_BYTES = 2**30  # that are remembered; any further record is computed each time
 ENTRY_BYTES = 256  # beside its values
@@ -27,7 +27,13 @@ class Features:
 
     def __call__(self, prepared: Mapping[str, Array]) -> dict[str, Array]:
         """For a batch, in the shapes that they have at the sealed length."""
-        rows = np.stack([self._row(key, prepared, i) for i, key in enumerate(self.keys(prepared))])
+        keys = list(self.keys(prepared))
+        found = {key: self.known[key] for key in keys if key in self.known}
+        if unknown := {key: place for place, key in enumerate(keys) if key not in found}:
+            for place, row in self._computed(prepared, list(unknown.values())):
+                found[keys[place]] = row
+                self.remember(keys[place], row)
+        rows = np.stack([found[key] for key in keys])
         ends = accumulate(kind.size for kind in self._types.values())
         return {
             name: rows[:, end - kind.size : end].reshape(-1, *kind.shape).copy()
@@ -42,17 +48,17 @@ class Features:
         if (len(self.known) + 1) * (row.nbytes + ENTRY_BYTES) <= MOST_BYTES:
             self.known[key] = row
 
-    def _row(self, key: bytes, prepared: Mapping[str, Array], index: int) -> Array:
-        if key in self.known:
-            return self.known[key]
-        program, record = self._program, {name: prepared[name][index : index + 1] for name in self._inputs}
-        if program.cut:
-            program = self._cuts.for_encoder(int(own_lengths(program, record)[0]))
-        results = self._encode(program, cut_fields(program, record))
+    def _computed(self, prepared: Mapping[str, Array], places: list[int]) -> Iterator[tuple[int, Array]]:
+        """The rows of those records, each at its own length."""
+        program, records = self._program, np.array(places)
+        lengths = own_lengths(program, prepared)[records] if program.cut else np.zeros_like(records)
+        for length in np.unique(lengths).tolist():
+            cut, alike = self._cuts.for_encoder(length), records[lengths == length]
+            batch = cut_fields(cut, {name: prepared[name][alike] for name in self._inputs})
+            yield from zip(alike.tolist(), map(self._row, self._encode(cut, batch)), strict=True)
+
+    def _row(self, results: Encoded) -> Array:
         if results is None:
-            row = np.full(self.width, np.nan, np.float32)
-        else:
-            parts = [resized(results[name][0], kind.shape).ravel() for name, kind in self._types.items()]
-            row = np.concatenate(parts) + np.float32(0)
-        self.remember(key, row)
-        return row
+            return np.full(self.width, np.nan, np.float32)
+        parts = [resized(results[name][0], kind.shape).ravel() for name, kind in self._types.items()]
+        return np.concatenate(parts) + np.float32(0)
