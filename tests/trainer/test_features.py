@@ -12,6 +12,7 @@ import poul
 import verifier
 from poul.engine.fast.network.learner import FastLearner
 from poul.engine.network.inputs.features import Features
+from poul.protocol.files import evidence
 from poul.protocol.files.tensors import dump_tensors, load_tensors
 from poul.trainer.journal.ledger import Ledger
 from poul.trainer.store import evidence_files
@@ -57,6 +58,10 @@ def feature_traces(run, number):
     return {"features": row.tobytes(), "features' key": key}
 
 
+def verdict(run):
+    return verifier.verify(run.path, base=run.path / evidence.BASE).verdict
+
+
 def cache_of(run):
     return sorted(run.path.glob("private/features/shard-0/*"))
 
@@ -64,7 +69,7 @@ def cache_of(run):
 def test_a_request_runs_no_encoder_and_the_verifier_runs_its_own(run, computed):
     run.forget(ids=[id_of(someone(run, 1))])
     assert not computed
-    assert verifier.verify(run.path).verdict == "accept" and len(computed) >= 59
+    assert verdict(run) == "accept" and len(computed) >= 59
 
 
 @pytest.mark.parametrize("index", [0, 2])
@@ -128,7 +133,7 @@ def test_damaged_features_are_computed_again(run, encoded, tmp_path, computed, h
 
 def test_added_records_alone_are_encoded(run, computed):
     run.add(people(range(60, 66)))
-    assert len(computed) == 6 and verifier.verify(run.path).verdict == "accept"
+    assert len(computed) == 6 and verdict(run) == "accept"
 
 
 def test_a_loop_of_ones_own_gives_the_same_model(run, computed):
