@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from poul.capture.encoders import freeze
 from poul.engine.context import controlled
 from poul.protocol.errors import InputError
+from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.schema import Schema
 from poul.support.pretrained import base_directory
 
@@ -69,6 +70,18 @@ def language_model(base: str | PathLike[str], schema: Schema, lora: int | None) 
         fan_in_fan_out=transposed,
     )
     return peft.get_peft_model(model, adapters)
+
+
+def texts_at_once(model: Any, schema: Schema) -> int:
+    """How many texts of the sealed length fit a micro-batch, within the limit that an auditor has.
+
+    The factors are those of GPT-2's program, rounded up.
+    """
+    config, length = model.config.get_text_config(), schema.layout.fields[0].shape[0]
+    layer = 120 * config.hidden_size + 6 * config.num_attention_heads * length
+    token = config.num_hidden_layers * layer + 5 * config.vocab_size * schema.causal
+    room = 0.8 * DEFAULT_LIMITS.step_elements - 1.6 * sum(p.numel() for p in model.parameters())
+    return max(1, int(room / (token * length)))
 
 
 def class_ends_with(model: Any, endings: tuple[str, ...]) -> bool:

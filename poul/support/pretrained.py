@@ -2,8 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -50,12 +51,14 @@ def base_directory(base: Location, *, weights: bool = True) -> Path:
 def _download(name: str, weights: bool) -> Path:
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
     except ImportError as error:
         raise InputError(
             f"there is no directory {name}; to download that model, `pip install huggingface_hub`"
         ) from error
     try:
-        return Path(snapshot_download(name, allow_patterns=HUB_FILES if weights else list(FILE_NAMES)))
+        with nullcontext() if weights and sys.stderr.isatty() else disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=HUB_FILES if weights else list(FILE_NAMES)))
     except Exception as error:  # the hub's client and its HTTP library have no common root
         raise InputError(
             f"the base {name} is no directory, and could not be downloaded ({type(error).__name__}); "

@@ -103,7 +103,7 @@ def _parsed(stored: bytes) -> Any:
     try:
         import tokenizers
     except ImportError:
-        raise InputError("reading texts needs the tokenizers package: pip install tokenizers") from None
+        raise InputError("reading texts needs a tokenizer: pip install 'poul[text]'") from None
     try:
         library = tokenizers.Tokenizer.from_buffer(stored)
     except Exception as error:  # the library raises nothing narrower

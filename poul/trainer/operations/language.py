@@ -17,7 +17,6 @@ HEAD = {"shards": 2, "slices": 3, "batch_size": 64, "lr": 0.005, "segment": 500}
 LORA = {"shards": 2, "slices": 3, "epochs": 3, "batch_size": 8, "lr": 0.001, "warmup": 0.05, "clip": 1.0}
 HEAD_EPOCHS, HEAD_STEPS = 10, 300  # at least, for a shard
 FEW_RECORDS = 200  # for a shard; slicing fewer saves next to nothing
-TOKENS_AT_ONCE = 512  # in a micro-batch, whose logits take 200 KB a token in GPT-2
 LARGEST_RANK = 1024
 
 
@@ -37,8 +36,11 @@ def for_texts(
         return model, settings
     if model != "mlp":
         raise InputError("with --text, the model is that of --base; leave out --model")
-    chosen = _settings(data, lora, settings)
-    return _model(data, base, lora), chosen
+    _check_choices(data, lora, settings)
+    from poul.capture.language import language_model, texts_at_once
+
+    module = language_model(base, data.schema, lora)
+    return module, _settings(data, settings, texts_at_once(module, data.schema) if lora else None)
 
 
 def with_tokenizer(options: Options, root: Path) -> Options:
@@ -47,23 +49,20 @@ def with_tokenizer(options: Options, root: Path) -> Options:
     return replace(options, base=Published(ledger.recipe, root).files()) if ledger.schema.tokens else options
 
 
-def _model(records: Records, base: str | PathLike[str], lora: int | None) -> Any:
+def _check_choices(records: Records, lora: int | None, given: Mapping[str, Any]) -> None:
     if lora is not None and (not isinstance(lora, int) or not 1 <= lora <= LARGEST_RANK):
         raise InputError(f"--lora is a rank from 1 to {LARGEST_RANK:,}, such as 8")
     if records.schema.causal and not lora:
         raise InputError(
             "give a rank, such as --lora 8, to learn to continue the texts, or --label COL to classify them"
         )
-    from poul.capture.language import language_model
-
-    return language_model(base, records.schema, lora)
-
-
-def _settings(records: Records, lora: int | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """They follow the number of records and the declared length, and no text."""
     if records.schema.causal and not str(given.get("aggregation", "soft")).startswith("soft"):
         raise InputError("a causal model's shards average their logits; leave out --aggregation")
-    settings: dict[str, Any] = dict(LORA if lora else HEAD)
+
+
+def _settings(records: Records, given: Mapping[str, Any], at_once: int | None) -> dict[str, Any]:
+    """They follow the model and the number of records, and no text. `at_once` is None for a head."""
+    settings: dict[str, Any] = dict(LORA if at_once else HEAD)
     if "capacity" in given:
         del settings["shards"]
     shards, batch = (given.get(name, settings.get(name, 1)) for name in ("shards", "batch_size"))
@@ -71,11 +70,10 @@ def _settings(records: Records, lora: int | None, given: Mapping[str, Any]) -> d
         return settings | dict(given)  # the plan names the fault
     if (members := max(1, records.count // shards)) < FEW_RECORDS:
         settings["slices"] = 1
-    if not lora:
+    if not at_once:
         settings["epochs"] = max(HEAD_EPOCHS, -(-HEAD_STEPS * min(batch, members) // members))
     elif "dp_noise" not in given:
-        most = max(1, TOKENS_AT_ONCE // records.layout.fields[0].shape[0])
-        settings["micro_batches"] = batch // max(size for size in range(1, most + 1) if not batch % size)
+        settings["micro_batches"] = batch // max(size for size in range(1, at_once + 1) if not batch % size)
     if records.schema.causal:
         settings["accumulation"] = "next-tokens"
     return settings | dict(given)
