@@ -88,10 +88,9 @@ class Batches:
         command = [sys.executable, "-P", "-m", "poul", "forget", str(root)]
         command += [f"--{name}={value}" for name, value in options.items() if value]
         passphrase = settings.passphrase() if callable(settings.passphrase) else settings.passphrase
+        variables = {"POUL_PASSPHRASE": passphrase or ""}
         with tempfile.TemporaryFile() as errors:
-            code = self._wait(
-                command, {"POUL_PASSPHRASE": passphrase or ""}, None, subprocess.DEVNULL, errors
-            )
+            code = self._wait(command, variables, None, subprocess.DEVNULL, errors)
             errors.seek(0)
             said = " ".join(errors.read().decode(errors="replace").split())[-1000:]
         if code:

@@ -7,8 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from poul.protocol.errors import InputError
 from poul.protocol.log.entries import Release
 from poul.protocol.log.signing import Head
@@ -142,8 +140,8 @@ def _key_fault(writer: Writer) -> str | None:
 
 
 def _owners_are_row_numbers(ledger: Ledger) -> bool:
-    first, secrets = ledger.remaining()[:16], ledger.index.secrets
-    numbers = name_hashes(secrets.index_key, "owner", [str(position) for position in first])
-    return (
-        secrets.numbered and bool(len(first)) and np.array_equal(numbers, ledger.index.take("owners", first))
-    )
+    index, numbers = ledger.index, [str(number) for number in range(1000)]
+    if not index.secrets.numbered:
+        return False
+    ids, owners = (name_hashes(index.secrets.index_key, kind, numbers) for kind in ("id", "owner"))
+    return index.matching("ids", ids) == index.matching("owners", owners)

@@ -20,12 +20,14 @@ from poul.service.served import ServedRun, start_of
 from poul.service.settings import HOUR, Settings
 from poul.service.signing import Signer
 from poul.service.state import State
+from poul.trainer.journal import stamping
 from poul.trainer.journal.writer import Access
 from poul.trainer.operations.status import one_month_after
 from poul.trainer.store import disk
 from poul.trainer.train.coordinator import require_compute
 
 TICK_SECONDS = 0.25
+MINUTE = 60
 
 
 class Service:
@@ -43,6 +45,9 @@ class Service:
             self.runs: dict[str, ServedRun] = {}
             for path in settings.runs:
                 self._serve(path)
+            if settings.timestamp_url:
+                for path in settings.runs:
+                    stamping.remember(path, settings.timestamp_url)
             self.close = stack.pop_all().close
         runs, turn = list(self.runs.values()), threading.Lock()
         self.receipts = Receipts(settings.receipts, self.state, settings.keep_receipts)
@@ -83,8 +88,9 @@ class Service:
         duties: list[tuple[Callable[[], None], float]] = [
             (self.arrivals.work, 0),
             (self.callbacks.work, TICK_SECONDS),
-            (self.receipts.expire, min(60, self.settings.keep_receipts)),
+            (self.receipts.expire, min(MINUTE, self.settings.keep_receipts)),
             (self.receipts.expire_strays, HOUR),
+            (self._stamp, MINUTE),
             *((batches.work, TICK_SECONDS) for batches in self.batches),
         ]
         threads = [threading.Thread(target=self._repeat, args=duty, daemon=True) for duty in duties]
@@ -97,6 +103,11 @@ class Service:
             for thread in threads:
                 thread.join()
             self.close()
+
+    def _stamp(self) -> None:
+        """For heads of commands that ended while the authority was down. The service's own need no help."""
+        for path in self.settings.runs:
+            stamping.wish(path)
 
     def _repeat(self, duty: Callable[[], None], pause: float) -> None:
         """No failure ends a duty, since a disk that is full now may not be in a minute."""

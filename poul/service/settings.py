@@ -38,6 +38,7 @@ class Settings:
     controller_id: str = "controller"
     signing_key: Path | None = None
     signing_certificate: Path | None = None
+    timestamp_url: str | None = None
     key: Path | None = None
     passphrase: Passphrase = field(default=None, repr=False)
     compute: Compute = field(default_factory=Compute)

@@ -8,7 +8,7 @@ import click
 
 from poul.cli.output import directory, existing_file, printable, warn
 from poul.cli.passphrase import VARIABLE, ask_passphrase
-from poul.cli.run_options import compute_options, key_option, similar_option
+from poul.cli.run_options import compute_options, key_option, similar_option, timestamp_option
 from poul.support import web
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -48,9 +48,7 @@ class _Lines(logging.Formatter):
 @click.option("--port", type=click.IntRange(0, 65_535), default=8080, help="0 takes any that is free.")
 @click.option("--host", default=web.LOOPBACK, help="The address to listen on.")
 @click.option("--url", help="Where clients reach the service, if that is through a proxy.")
-@click.option(
-    "--state", type=directory, default="service", help="For request ids, receipts and certificates."
-)
+@click.option("--state", type=directory, default="service", help="For ids, receipts and certificates.")
 @_span("--every", "24h", "The time between two batches.")
 @_span("--margin", "7d", "Retrain early once a deadline is this near.")
 @click.option("--after-release", metavar="COMMAND", help="A shell command, given POUL_RUN and POUL_MODEL.")
@@ -76,6 +74,7 @@ class _Lines(logging.Formatter):
 @click.option("--signing-certificate", type=existing_file, help="That key's X.509 certificate.")
 @click.option("--controller-id", default="controller", help="What OpenDSR answers call the client.")
 @click.option("--rate", type=click.FloatRange(min=0, min_open=True), default=500, help="Calls a second.")
+@timestamp_option
 @compute_options
 @key_option
 def command(
@@ -105,9 +104,7 @@ def command(
         passphrase.may_ask = False
         warn(service.warnings())
         if host not in (web.LOOPBACK, "localhost", "::1") and not settings.url.startswith("https:"):
-            warn(
-                ["the token and people's names travel in the clear; put a TLS proxy in front, and give --url"]
-            )
+            warn(["the token and names travel in the clear; put a TLS proxy in front, and give --url"])
         handler = logging.StreamHandler()
         handler.setFormatter(_Lines())
         log.addHandler(handler)

@@ -1,4 +1,4 @@
-"""What anyone may fetch. Each file has a route of its own, so no path ever reaches the disk."""
+"""What anyone may fetch. Each file has a route of its own, so no path from a client reaches the disk."""
 
 import re
 from collections.abc import Iterator
@@ -11,11 +11,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 
+from poul.protocol.files.timestamps import TIMESTAMPS, token_name, token_size
 from poul.service.audits import Audit, audits_of
 from poul.service.errors import Refused
 from poul.service.served import ServedRun
 from poul.service.service import Service
 from poul.service.web.gate import NEEDS_TOKEN
+from poul.trainer.journal import stamping
 from poul.trainer.store.paths import Paths
 from verifier.reporting.page import receipt_page
 
@@ -33,6 +35,7 @@ class PublicRoutes:
         app.get("/public/{run}/log.bin")(self.log)
         app.get("/public/{run}/head")(self.head)
         app.get("/public/{run}/key.pub")(self.key)
+        app.get("/public/{run}/timestamps/{name}")(self.timestamp)
         app.get("/public/{run}/certificate.json")(self.latest_certificate)
         app.get("/public/{run}/certificates/{name}")(self.audit_certificate)
 
@@ -55,6 +58,7 @@ class PublicRoutes:
                 "log_needs_token": run.is_private,
                 "head": f"{home}/head",
                 "key": f"{home}/key.pub",
+                "timestamps": [f"{home}/{token_name(size)}" for size in stamping.tokens(run.access.root)],
                 "certificates": [f"{home}/certificates/{quote(audit.name)}" for audit in self._audits(name)],
             }
         return {"page": link("/public/check.html"), "runs": runs}
@@ -87,6 +91,14 @@ class PublicRoutes:
         key = Ed25519PublicKey.from_public_bytes(self._run(run).view().key)
         pem = key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
         return PlainTextResponse(pem)
+
+    def timestamp(self, run: str, name: str) -> Response:
+        """An authority's RFC 3161 token for a head, named after that head's size, such as `12.tsr`."""
+        size = token_size(f"{TIMESTAMPS}/{name}")
+        path = stamping.tokens(self._run(run).access.root).get(size or 0)
+        if path is None:
+            raise Refused("no head of this size has a timestamp", 404)
+        return Response(path.read_bytes(), media_type="application/timestamp-reply")
 
     def latest_certificate(self, run: str) -> Response:
         """The certificate of the last audit."""

@@ -1,0 +1,115 @@
+"""A service in this process, a controller that listens for callbacks, and the bodies that clients send."""
+
+import base64
+import json
+import threading
+import time
+import uuid
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from fastapi.testclient import TestClient
+
+from poul.protocol.log.entries import Request
+from poul.protocol.log.frames import read_log
+from poul.service.service import Service
+from poul.service.settings import Settings
+from poul.service.web.app import application
+from poul.trainer.journal.writer import today
+
+TOKEN = "a-token-for-the-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+STRANGER = {"Authorization": ""}
+URL = "https://privacy.example"
+
+
+def settings_for(*runs, **options):
+    return Settings([getattr(run, "path", run) for run in runs], TOKEN, URL, Path("state"), **options)
+
+
+@contextmanager
+def serving(*runs, **options):
+    """A client with the token. Its `service` is the service itself."""
+    service = Service(settings_for(*runs, **options))
+    with TestClient(application(service), headers=BEARER, follow_redirects=False) as client:
+        client.service = service
+        yield client
+
+
+def erasure(name, kind="controller_customer_id", format="raw", **fields):
+    return {
+        "regulation": "gdpr",
+        "subject_request_id": str(uuid.uuid4()),
+        "subject_request_type": "erasure",
+        "submitted_time": f"{today()}T00:00:00Z",
+        "subject_identities": [{"identity_type": kind, "identity_value": name, "identity_format": format}],
+        "api_version": "2.0",
+    } | fields
+
+
+def ask(client, body, status=201):
+    answer = client.post("/v2/requests", json=body)
+    assert answer.status_code == status, answer.text
+    return answer.json()
+
+
+def status_of(client, answer):
+    return client.get(f"/v2/requests/{answer['subject_request_id']}").json()["request_status"]
+
+
+def logged_requests(run):
+    entries = read_log((run.path / "log.bin").read_bytes()).entries
+    return {index: entry for index, entry in enumerate(entries) if isinstance(entry, Request)}
+
+
+def saved(receipt, name="receipt.json"):
+    Path(name).write_text(json.dumps(receipt["receipt"]))
+    return Path(name)
+
+
+def eventually(condition, seconds=120):
+    """The limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end
+        time.sleep(0.05)
+    return result
+
+
+def check_signature(certificate, signature, body):
+    key = x509.load_pem_x509_certificate(certificate).public_key()
+    is_rsa = isinstance(key, rsa.RSAPublicKey)
+    scheme = (padding.PKCS1v15(), hashes.SHA256()) if is_rsa else (ec.ECDSA(hashes.SHA256()),)
+    key.verify(base64.b64decode(signature), body, *scheme)
+
+
+@contextmanager
+def controller():
+    """It keeps each call's path, headers and body in `calls`, and answers `status` with `headers`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, status = self.rfile.read(int(self.headers.get("Content-Length", 0))), server.status
+            server.calls.append((self.path, self.headers, body))
+            self.send_response(status)
+            for name, value in server.headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.calls, server.status, server.headers = [], 200, {}
+        server.host = f"127.0.0.1:{server.server_port}"
+        server.url = f"http://{server.host}/opendsr"
+        server.statuses = lambda: [json.loads(body)["request_status"] for _, _, body in server.calls]
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()

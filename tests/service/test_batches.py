@@ -1,0 +1,81 @@
+"""When the service retrains, and what follows."""
+
+import datetime
+import sys
+from pathlib import Path
+
+import verifier
+from poul.service import batches
+from poul.trainer.journal.writer import locked, today
+from poul.trainer.store.paths import Paths
+from tests.runs import id_of
+from tests.service.serving import TOKEN, ask, erasure, eventually, saved, serving, status_of
+
+
+def test_requests_wait_for_the_interval_and_share_one_retraining(run, retrainings):
+    with serving(run) as client:
+        answers = [ask(client, erasure(id_of(number))) for number in range(3)]
+        client.service.batches[0].work()
+        assert retrainings == [] and status_of(client, answers[0]) == "in_progress"
+    with serving(run, every=0.05) as client:
+        eventually(lambda: all(status_of(client, answer) == "completed" for answer in answers))
+    receipts = [saved(*answer["receipts"], f"{n}.json") for n, answer in enumerate(answers)]
+    assert retrainings == ["run"] and verifier.verify(run.path, receipts=receipts).verdict == "accept"
+
+
+def test_a_near_deadline_starts_the_batch_early(run, retrainings):
+    with serving(run) as client:
+        calm = ask(client, erasure(id_of(1), submitted_time=str(today() - datetime.timedelta(days=10))))
+        urgent = ask(client, erasure(id_of(2), submitted_time=str(today() - datetime.timedelta(days=26))))
+        assert urgent["expected_completion_time"] < calm["expected_completion_time"]
+        eventually(lambda: status_of(client, urgent) == status_of(client, calm) == "completed")
+
+
+def test_a_batch_waits_for_a_command_that_is_at_work(run, retrainings):
+    with serving(run) as client:
+        with locked(Paths(run.path)):
+            answer = ask(client, erasure(id_of(1)))
+            assert client.post("/release").status_code == 202
+            client.service.batches[0].work()
+            assert retrainings == [] and not client.service.batches[0].faults
+        eventually(lambda: status_of(client, answer) == "completed")
+
+
+def test_the_command_holds_up_no_answer_but_must_succeed(run, retrainings, monkeypatch):
+    monkeypatch.setenv("POUL_TOKEN", TOKEN)
+    command = 'env > seen; until [ -e code ]; do sleep .1; done; cp "$POUL_MODEL" deployed; exit $(cat code)'
+    with serving(run, after_release=command) as client:
+        answer = ask(client, erasure(id_of(1)))
+        client.post("/release")
+        eventually(Path("seen").exists)
+        late = ask(client, erasure(id_of(2)))
+        Path("next").write_text("3")
+        Path("next").rename("code")
+        eventually(lambda: "exited with 3" in client.get("/").text)
+        assert status_of(client, answer) == "in_progress"
+        assert 'poul_run_failing{run="run"} 1.0' in client.get("/metrics").text
+    Path("code").write_text("0")
+    with serving(run, after_release=command) as client:
+        eventually(lambda: status_of(client, answer) == "completed")
+        assert status_of(client, late) == "in_progress" and retrainings == ["run"]
+    assert Path("deployed").read_bytes() == (run.path / "model.safetensors").read_bytes()
+    assert f"POUL_RUN={run.path}" in Path("seen").read_text() and TOKEN not in Path("seen").read_text()
+
+
+def test_a_command_that_hangs_is_ended(run):
+    with serving(run, after_release="sleep 600", command_timeout=0.1) as client:
+        run.forget(ids=id_of(1))
+        eventually(lambda: "--command-timeout" in client.get("/").text)
+
+
+def test_a_retraining_that_fails_is_shown_and_tried_again(run, monkeypatch):
+    broken = Path("python").resolve()
+    broken.write_text("#!/bin/sh\necho >> python.calls; echo 'Error: <full>' >&2; exit 2\n")
+    broken.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(broken))
+    monkeypatch.setattr(batches, "RETRY_SECONDS", 0.1)
+    with serving(run, every=0.05) as client:
+        answer = ask(client, erasure(id_of(1)))
+        eventually(lambda: "exited with 2. Error: &lt;full&gt;" in client.get("/").text)
+        eventually(lambda: len(Path("python.calls").read_text()) > 1)
+        assert status_of(client, answer) == "in_progress"
