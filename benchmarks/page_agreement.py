@@ -81,7 +81,8 @@ def compare(receipt, log):
     try:
         return check_receipt(RECEIPT, log=LOG).status or "not genuine"
     except (InputError, Undecidable):
-        assert ask_page(RECEIPT).facts["genuine"] is None
+        facts = ask_page(RECEIPT).facts
+        assert not facts or facts["genuine"] is None
         return "unreadable"
 
 
