@@ -124,14 +124,17 @@ def log_file(path):
     return Path(path) / "log.bin" if Path(path).is_dir() else Path(path)
 
 
-def ask_page(receipt, log=None, rows=None, certificate=None, key=None, auditor_key=None, url=None, **choices):
+def ask_page(
+    receipt, log=None, rows=None, certificate=None, key=None, auditor_key=None, url=None, others=(), **choices
+):
     """Drops these files on the page, and pastes the keys, each a .pub file or hexadecimal digits.
 
-    `choices` are a `decimal` mark and an `order` of dates. Without a `url`, the page is a file.
+    `others` are more files, such as a witness's. `choices` are a `decimal` mark and an `order` of dates.
+    Without a `url`, the page is a file.
     """
-    paths = [Path(path) for path in (receipt, log and log_file(log), rows, certificate) if path]
+    paths = [Path(path) for path in (receipt, log and log_file(log), rows, certificate, *others) if path]
     files = [(path.name, base64.b64encode(path.read_bytes()).decode()) for path in paths]
-    keys = {"key": key or "", "auditor_key": auditor_key or ""}
+    keys = {"key": key or "", "auditor_key": auditor_key or "", "witness_key": ""}
     values = {name: Path(text).read_text() if Path(text).is_file() else text for name, text in keys.items()}
 
     def ask(page):

@@ -30,6 +30,9 @@ COMPARED = [
     "added_records",
     "joined_later",
     "moved",
+    "witnessed",
+    "logged_by",
+    "released_by",
 ]
 
 # The page reads no arrays, so their records go straight to its comparison.
@@ -61,15 +64,18 @@ def check_receipt(receipt, *, log=None, rows=None, key=None):
     return check
 
 
-def receipt_json(receipt, log=None, data=None, key=None, decimal=None, order=None, code=0):
-    """What the command prints with --json."""
+def receipt_json(
+    receipt, log=None, data=None, key=None, decimal=None, order=None, witness=None, seen=None, code=0
+):
+    """What the command prints with --json. `witness` is a key's file, and `seen` a file of cosignatures."""
     pattern = order and "%" + "/%".join(order)
     given = {"--log": log, "--data": data, "--key": key, "--decimal": decimal, "--date-format": pattern}
+    given |= {"--witness": witness, "--cosignatures": seen}
     options = [part for option in given.items() if option[1] for part in option]
     printed = cli("receipt", receipt, *options, "--json", code=code)
     if CHROMIUM:
         choices = {name: value for name, value in {"decimal": decimal, "order": order}.items() if value}
-        _agree(printed, ask_page(receipt, log=log, rows=data, key=key, **choices).facts)
+        _agree(printed, ask_page(receipt, log, data, key=key, others=[witness, seen], **choices).facts)
     return printed
 
 

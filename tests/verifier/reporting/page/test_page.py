@@ -138,6 +138,6 @@ def test_a_receipt_that_cannot_be_read_is_not_called_false(scene):
 
 @needs_browser
 def test_a_private_key_is_neither_used_nor_shown(scene):
-    seen = ask_page(scene.receipt, rows=scene.key)  # dropped, like any file
+    seen = ask_page(scene.receipt, others=[scene.key])
     assert (seen.facts["genuine"], seen.facts["key_pinned"]) == (True, False)
     assert "not a public key" in seen.text and scene.key.read_text().split("\n")[1] not in seen.text

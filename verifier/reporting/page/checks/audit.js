@@ -26,9 +26,11 @@ export async function auditOf(said, auditorKey, receipt, log, status) {
 
 async function bearing(said, receipt, log, status) {
   const ownLog = log?.outline.origin === receipt.head.origin;
-  if ([...receipt.keys, ...(ownLog ? log.outline.keys : [])].some((key) => sameBytes(key, said.key))) return "own";
+  if ([...receipt.keys, ...(ownLog ? log.outline.keys : [])].some((key) => sameBytes(key, said.key)))
+    return "own";
   if (said.head.origin !== receipt.head.origin) return "other-log";
-  if (ownLog && said.head.size <= log.outline.size && !(await continues(log.outline, said.head))) return "other-history";
+  if (ownLog && said.head.size <= log.outline.size && !(await continues(log.outline, said.head)))
+    return "other-history";
   if (said.verdict !== "accept") return said.verdict === "reject" ? "rejected" : "unsettled";
   if ((said.last_honoured ?? -1) < receipt.index) return "earlier";
   // The company could have shown the auditor another history, in which this entry is someone else's.

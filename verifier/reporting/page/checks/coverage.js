@@ -15,7 +15,9 @@ export async function uncoveredRows({ salts, request }, rows) {
   for (const [record, salt] of salts.entries()) {
     const commitment = request.records.subarray(DIGEST * record, DIGEST * (record + 1));
     for (let start = 0; start < left.length; start += TRIES_AT_ONCE) {
-      const tries = left.slice(start, start + TRIES_AT_ONCE).map((row) => tagged("record", joined([salt, rows[row]])));
+      const tries = left
+        .slice(start, start + TRIES_AT_ONCE)
+        .map((row) => tagged("record", joined([salt, rows[row]])));
       const match = (await Promise.all(tries)).findIndex((tried) => sameBytes(tried, commitment));
       if (match < 0) continue;
       left.splice(start + match, 1);

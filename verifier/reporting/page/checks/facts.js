@@ -3,6 +3,7 @@
 import { hex } from "../encoding/bytes.js";
 import { Invalid, attempt } from "../encoding/faults.js";
 import { openCertificate } from "../protocol/certificate.js";
+import { parseWitnessKey } from "../protocol/cosignatures.js";
 import { parseKey } from "../protocol/keys.js";
 import { openReceipt } from "../protocol/receipt.js";
 import { readTable } from "../rows/files.js";
@@ -11,16 +12,27 @@ import { readSchema } from "../rows/schema.js";
 import { auditOf } from "./audit.js";
 import { uncoveredRows } from "./coverage.js";
 import { standingOf } from "./standing.js";
+import { readCosigned, witnessOf } from "./witness.js";
 
 const NOTHING_CHECKED = {
-  ...{ genuine: null, reason: null, key: null, key_pinned: false, entry: null, received: null, records: null },
+  ...{
+    genuine: null,
+    reason: null,
+    key: null,
+    key_pinned: false,
+    entry: null,
+    received: null,
+    records: null,
+  },
   ...{ owner: null, ids: [], rows: null, covers: null, uncovered: [], status: null, released: null },
-  ...{ added_records: 0, joined_later: 0, moved: false, audit: null, certificate: null },
+  ...{ added_records: 0, joined_later: 0, moved: false, witnessed: null, logged_by: null, released_by: null },
+  ...{ audit: null, certificate: null },
 };
 
 /**
- * `given` holds functions that load the `receipt`, `rows` and `certificate` as bytes, and the `log` as examined;
- * the texts of `key` and `auditor_key`; a `typed` table in place of `rows`; and the `decimal` and `order` chosen.
+ * `given` holds functions that load the `receipt`, `rows`, `certificate` and `cosignatures` as bytes, and the
+ * `log` as examined; the texts of `key`, `auditor_key` and `witness_key`; a `typed` table in place of `rows`;
+ * and the `decimal` and `order` that the person chose.
  * Returns `{ facts, schema }`. The schema is there if the page can compare rows under it.
  */
 export async function establish(given) {
@@ -40,9 +52,16 @@ export async function establish(given) {
   if (!signer.genuine) return { facts: { ...facts, ...signer } };
   Object.assign(facts, describe(receipt), standing, signer);
 
+  const witness = await read("witness_key", parseWitnessKey);
+  if (witness) {
+    const cosigned = await read("cosignatures", async (load) => readCosigned(await load(), witness));
+    Object.assign(facts, await witnessOf(witness, cosigned ?? [], receipt, log, facts));
+  } else if (given.cosignatures) facts.unread.cosignatures = "they prove nothing without the witness's key";
+
   const { value: schema, fault: unusable } = await attempt(() => readSchema(receipt.schema));
   if (unusable) facts.unread.schema = unusable.message;
-  else if (given.rows || given.typed) Object.assign(facts, await coverageOf(receipt, schema, given, facts.unread));
+  else if (given.rows || given.typed)
+    Object.assign(facts, await coverageOf(receipt, schema, given, facts.unread));
 
   const auditorKey = await read("auditor_key", parseKey);
   const said = given.certificate ? await attempt(async () => openCertificate(await given.certificate())) : {};
@@ -62,10 +81,15 @@ function signerOf(receipt, pinned, log, { moved }) {
   const holds = (keys) => keys.map(hex).includes(hex(pinned));
   const inLog = log && holds(log.outline.keys);
   // A later key counts if the receipt's own log hands over to it, or if its new log names that one.
-  const related = log && [log.outline.origin, log.entries?.[0].supersedes?.origin].includes(receipt.head.origin);
+  const related =
+    log && [log.outline.origin, log.entries?.[0].supersedes?.origin].includes(receipt.head.origin);
   if (holds(receipt.keys) || (inLog && related)) return { genuine: true, key, key_pinned: true };
   if (inLog && moved) return { genuine: true, key };
-  return { genuine: false, reason: "it is not signed with the key that you gave as the company's", other_key: key };
+  return {
+    genuine: false,
+    reason: "it is not signed with the key that you gave as the company's",
+    other_key: key,
+  };
 }
 
 async function coverageOf(receipt, schema, given, unread) {

@@ -22,21 +22,29 @@ export async function standingOf(receipt, { outline, entries, history, fault }) 
   if (fault instanceof Invalid) return { status: "contradicted", reason: fault.message };
   if (link) return { status: "undecided", moved: true };
   const cut = "it is cut short, as after a download that broke off";
-  if (fault || !(await continues(outline, receipt.head))) return { status: "undecided", reason: fault?.message ?? cut };
+  if (fault || !(await continues(outline, receipt.head)))
+    return { status: "undecided", reason: fault?.message ?? cut };
 
   const positions = history.members.commitments.find(receipt.request.records);
-  const known = { joined_later: positions.filter((position) => history.members.addedAt[position] > 1).length };
+  const known = {
+    joined_later: positions.filter((position) => history.members.addedAt[position] > 1).length,
+  };
   const release = history.releases.find(({ serves }) => serves > receipt.index);
   if (!release) return { ...known, status: "pending" };
   if (!outline.whole) return { ...known, status: "undecided", reason: cut };
   if (!entries.every((entry) => entry.plain)) {
-    return { ...known, status: "undecided", reason: "some of its entries are not written as poul writes them" };
+    return {
+      ...known,
+      status: "undecided",
+      reason: "some of its entries are not written as poul writes them",
+    };
   }
   const later = entries.slice(entries.findIndex(({ kind }) => kind === "request"));
   return { ...known, status: "honoured", released: release.date, added_records: listedIn(later) };
 }
 
-export const listedIn = (entries) => entries.reduce((sum, entry) => sum + (entry.commitments?.length ?? 0) / DIGEST, 0);
+export const listedIn = (entries) =>
+  entries.reduce((sum, entry) => sum + (entry.commitments?.length ?? 0) / DIGEST, 0);
 
 function linkFault(link, head) {
   const forked = link.origin === head.origin && link.size === head.size && !sameBytes(link.root, head.root);

@@ -19,7 +19,8 @@ export function textOf(bytes) {
 /** A file that an editor or a mail program may have saved. */
 export function fileText(bytes) {
   const text = textOf(bytes);
-  if (text === null || text.slice(0, 4096).split("\0").length > 2) throw new Unreadable("it is not UTF-8 text");
+  if (text === null || text.slice(0, 4096).split("\0").length > 2)
+    throw new Unreadable("it is not UTF-8 text");
   return text.replace(/^\ufeff/, "");
 }
 
@@ -33,7 +34,8 @@ export function joined(parts) {
   return whole;
 }
 
-export const sameBytes = (one, other) => one.length === other.length && one.every((byte, i) => byte === other[i]);
+export const sameBytes = (one, other) =>
+  one.length === other.length && one.every((byte, i) => byte === other[i]);
 
 export const eightBytes = (number) => new Uint8Array(BigUint64Array.of(BigInt(number)).buffer);
 

@@ -30,7 +30,8 @@ export function parseJson(text, what) {
       return map;
     }
     const value = JSON.parse(token);
-    if (typeof value === "string" && /\p{Surrogate}/u.test(value)) throw new Unreadable("it is not valid text");
+    if (typeof value === "string" && /\p{Surrogate}/u.test(value))
+      throw new Unreadable("it is not valid text");
     if (typeof value !== "number") return value;
     if (/[.eE]/.test(token)) return new Real(value);
     return Number.isSafeInteger(value) ? value : BigInt(token);
@@ -42,7 +43,7 @@ export function parseJson(text, what) {
 /** Of text that is known to be JSON, so commas and colons say nothing. */
 function* jsonTokens(text) {
   const token = /["[\]{}]|[-+.\w]+/g;
-  for (let match; (match = token.exec(text)); ) {
+  for (let match; (match = token.exec(text));) {
     if (match[0] === '"') {
       let end = token.lastIndex;
       while (text[end] !== '"') end += text[end] === "\\" ? 2 : 1;

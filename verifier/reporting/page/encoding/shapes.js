@@ -40,7 +40,9 @@ export const is = {
 
   /** Items of that width, back to back. */
   packed: (width, least = 0) =>
-    plainly((value) => value instanceof Uint8Array && value.length % width === 0 && value.length >= least * width),
+    plainly(
+      (value) => value instanceof Uint8Array && value.length % width === 0 && value.length >= least * width,
+    ),
 
   base64: (length) => (value, what) => is.bytes(length)(fromBase64(is.text(value, what)), what),
 
@@ -50,8 +52,10 @@ export const is = {
   },
 
   /** A field that may be left out. Only one without a default may also be written as nil. */
-  optional: (shape, fallback = null) => (value, what) =>
-    value === undefined || (value === null && fallback === null) ? fallback : shape(value, what),
+  optional:
+    (shape, fallback = null) =>
+    (value, what) =>
+      value === undefined || (value === null && fallback === null) ? fallback : shape(value, what),
 
   /** Reads these fields of a map, and lets any others pass. */
   some: (fields) => (value, what) => {

@@ -7,7 +7,12 @@ import { isSigned, tagged } from "./hashing.js";
 import { parseHead } from "./heads.js";
 
 const HEX_DIGEST = is.matching(/^[0-9a-f]{64}$/);
-const CERTIFICATE = is.message({ format: is.text, statement: is.map, key: HEX_DIGEST, signature: is.base64(64) });
+const CERTIFICATE = is.message({
+  format: is.text,
+  statement: is.map,
+  key: HEX_DIGEST,
+  signature: is.base64(64),
+});
 
 export const STATEMENT_FIELDS = {
   version: is.optional(is.oneOf(1, 2), 1),
@@ -43,7 +48,12 @@ export async function openCertificate(bytes) {
   }
   const said = is.some(STATEMENT_FIELDS)(stored.statement, "the certificate");
   need(stored.format === `poul-certificate/${said.version}`, "it was changed after it was signed");
-  return { ...said, key, head: parseHead(said.head), qualifiers: said.version > 1 ? said.qualifiers : inferred(said) };
+  return {
+    ...said,
+    key,
+    head: parseHead(said.head),
+    qualifiers: said.version > 1 ? said.qualifiers : inferred(said),
+  };
 }
 
 /** Version 1 has no qualifiers, but its figures show some. */

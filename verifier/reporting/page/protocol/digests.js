@@ -15,7 +15,8 @@ export class DigestList {
 
   slotOf(words, start) {
     let hash = 0;
-    for (let i = 0; i < WORDS; i++) hash = Math.imul(hash ^ (hash >>> 15) ^ words[start + i], this.factors[i]);
+    for (let i = 0; i < WORDS; i++)
+      hash = Math.imul(hash ^ (hash >>> 15) ^ words[start + i], this.factors[i]);
     for (let slot = hash >>> (32 - this.bits); ; slot = (slot + 1) % this.slots.length) {
       if (this.slots[slot] < 0) return slot;
       let same = 0;
@@ -45,7 +46,8 @@ export class DigestList {
   gather(positions) {
     const words = new Int32Array(WORDS * positions.length);
     for (let i = 0; i < positions.length; i++) {
-      for (let word = 0; word < WORDS; word++) words[WORDS * i + word] = this.words[WORDS * positions[i] + word];
+      for (let word = 0; word < WORDS; word++)
+        words[WORDS * i + word] = this.words[WORDS * positions[i] + word];
     }
     return words;
   }

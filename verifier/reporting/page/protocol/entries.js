@@ -36,7 +36,11 @@ export const ENTRY_FIELDS = {
     seeded: is.optional(is.flag, false),
     awaits_nonce: is.optional(is.flag, false),
     supersedes: is.optional(
-      is.message({ origin: is.matching(/^poul\/[0-9a-f]{64}$/), size: is.integer(1), root: is.bytes(DIGEST) }),
+      is.message({
+        origin: is.matching(/^poul\/[0-9a-f]{64}$/),
+        size: is.integer(1),
+        root: is.bytes(DIGEST),
+      }),
     ),
   },
   roster: {
@@ -55,13 +59,29 @@ export const ENTRY_FIELDS = {
     checkpoints: is.packed(DIGEST),
     parent: is.optional(is.integer()),
     machine: is.optional(
-      is.message({ torch: is.name, device: is.name, threads: is.integer(1), flags: is.name, probe: is.bytes(DIGEST) }),
+      is.message({
+        torch: is.name,
+        device: is.name,
+        threads: is.integer(1),
+        flags: is.name,
+        probe: is.bytes(DIGEST),
+      }),
     ),
     serves: is.optional(is.integer()),
   },
   request: { records: is.packed(DIGEST, 1), received: is.date, owner: is.optional(is.bytes(DIGEST)) },
-  release: { stages: is.list(is.integer()), model: is.bytes(DIGEST), date: is.date, serves: is.optional(is.integer()) },
-  rotation: { key: is.bytes(DIGEST), index: is.integer(), old_signature: is.bytes(64), new_signature: is.bytes(64) },
+  release: {
+    stages: is.list(is.integer()),
+    model: is.bytes(DIGEST),
+    date: is.date,
+    serves: is.optional(is.integer()),
+  },
+  rotation: {
+    key: is.bytes(DIGEST),
+    index: is.integer(),
+    old_signature: is.bytes(64),
+    new_signature: is.bytes(64),
+  },
   upgrade: {},
 };
 
@@ -82,7 +102,10 @@ export const originOf = async (storedSeal) => `poul/${hex(await tagged("seal", s
 /** Asks first whether a newer poul wrote the entry, since its new fields would look malformed. */
 export function decodeEntry(stored, what) {
   const { value, plain } = unpack(stored, what);
-  const { kind, requires, format } = is.some({ kind: is.text, requires: is.anything, format: is.anything })(value, what);
+  const { kind, requires, format } = is.some({ kind: is.text, requires: is.anything, format: is.anything })(
+    value,
+    what,
+  );
   const newer = kind === "seal" && ["number", "bigint"].includes(typeof format) && format > NEWEST_FORMAT;
   if (newer || REQUIRES(requires, what).some((name) => name !== FORMAT_2)) {
     throw new Undecidable(`${what} is newer than this page`);

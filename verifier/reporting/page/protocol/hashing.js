@@ -12,7 +12,8 @@ export const sha256 = async (bytes) => new Uint8Array(await crypto.subtle.digest
 
 /** What `tagged` hashes. A part is bytes, text or an integer. */
 export function taggedBytes(tag, ...parts) {
-  const encode = (part) => (typeof part === "string" ? utf8(part) : typeof part === "number" ? eightBytes(part) : part);
+  const encode = (part) =>
+    typeof part === "string" ? utf8(part) : typeof part === "number" ? eightBytes(part) : part;
   const length = ({ length }) => [length, length >>> 8, length >>> 16, length >>> 24, 0, 0, 0, 0];
   return joined([`poul/1/${tag}`, ...parts].map(encode).flatMap((part) => [length(part), part]));
 }

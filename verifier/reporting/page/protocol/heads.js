@@ -15,17 +15,26 @@ export function parseHead(note) {
   const malformed = "a signed summary of the log is not well-formed";
   const [text, origin, size, root] = HEAD_TEXT.exec(note) ?? [];
   need(text && fromExactBase64(root) && note.endsWith("\n") && utf8(note).length <= LONGEST_HEAD, malformed);
-  const signatures = note.slice(text.length + 1, -1).split("\n").map((line) => {
-    const [, name, signature = ""] = SIGNATURE_LINE.exec(line) ?? [];
-    return { name, bytes: fromExactBase64(signature) };
-  });
-  need(signatures.length <= MOST_SIGNATURES && signatures.every(({ bytes }) => bytes?.length > KEY_ID), malformed);
+  const signatures = note
+    .slice(text.length + 1, -1)
+    .split("\n")
+    .map((line) => {
+      const [, name, signature = ""] = SIGNATURE_LINE.exec(line) ?? [];
+      return { name, bytes: fromExactBase64(signature) };
+    });
+  need(
+    signatures.length <= MOST_SIGNATURES && signatures.every(({ bytes }) => bytes?.length > KEY_ID),
+    malformed,
+  );
   return { text, origin, size: Number(size), root: fromExactBase64(root), signatures };
 }
 
+export const keyId = async (name, type, key) =>
+  (await sha256(joined([utf8(`${name}\n`), [type], key]))).subarray(0, KEY_ID);
+
 /** The signatures that claim to be by this key. Those of other keys are ignored, under any name. */
-async function signaturesOf(head, name, type, key) {
-  const id = (await sha256(joined([utf8(`${name}\n`), [type], key]))).subarray(0, KEY_ID);
+export async function signaturesOf(head, name, type, key) {
+  const id = await keyId(name, type, key);
   return head.signatures
     .filter((line) => line.name === name && sameBytes(line.bytes.subarray(0, KEY_ID), id))
     .map((line) => line.bytes.subarray(KEY_ID));

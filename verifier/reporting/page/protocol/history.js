@@ -20,7 +20,9 @@ const DRAWS_OF_A_KEY = 500;
 export async function checkHistory(origin, entries, firstHeadSize, progress) {
   const [seal, roster, nonce] = entries;
   checkPlan(seal.plan);
-  const named = roster?.kind === "roster" && (await tagged("roster", roster.commitments, roster.owners, roster.placement));
+  const named =
+    roster?.kind === "roster" &&
+    (await tagged("roster", roster.commitments, roster.owners, roster.placement));
   need(named && sameBytes(named, seal.roster), "it does not begin with the records that were sealed");
   const seed = await tagged("seed", origin, nonce?.kind === "nonce" ? nonce.value : "");
   const room = entries.reduce((sum, entry) => sum + (entry.commitments?.length ?? 0) / DIGEST, 0);
@@ -35,7 +37,9 @@ export async function checkHistory(origin, entries, firstHeadSize, progress) {
 }
 
 function checkPlan(plan) {
-  const unknown = !SAMPLERS.has(plan.sampler) ? plan.sampler : !ARITHMETICS.includes(plan.arithmetic) && plan.arithmetic;
+  const unknown = !SAMPLERS.has(plan.sampler)
+    ? plan.sampler
+    : !ARITHMETICS.includes(plan.arithmetic) && plan.arithmetic;
   if (unknown !== false) throw new Undecidable(`it uses ${quoted(unknown)}, which is newer than this page`);
   withinLimit(plan.shards * plan.slices, MOST_STAGES, "the number of its stages");
   withinLimit(plan.batch_size, LARGEST_BATCH, "the size of its batches");
@@ -44,7 +48,14 @@ function checkPlan(plan) {
 class History {
   constructor(entries, seed, members) {
     const [seal] = entries;
-    Object.assign(this, { entries, seed, members, seal, plan: seal.plan, sampler: SAMPLERS.get(seal.plan.sampler) });
+    Object.assign(this, {
+      entries,
+      seed,
+      members,
+      seal,
+      plan: seal.plan,
+      sampler: SAMPLERS.get(seal.plan.sampler),
+    });
     this.format = seal.requires.includes(FORMAT_2) ? 2 : seal.format;
     this.releases = []; // each with its `index` and the size that it `serves`
     this.logged = []; // each stage's entry, with what its members called for
@@ -57,7 +68,10 @@ class History {
     const awaited = index === 2 && this.seal.awaits_nonce;
     need((entry.kind === "nonce") === awaited, "the auditor's random text is missing or out of place");
     const switches = entry.requires.includes(FORMAT_2) && this.format === 1;
-    need(entry.kind === "upgrade" ? switches : !switches || index === 1, `entry ${index} may not change the format`);
+    need(
+      entry.kind === "upgrade" ? switches : !switches || index === 1,
+      `entry ${index} may not change the format`,
+    );
     if (entry.kind === "roster") this.takeRoster(index, entry);
     if (entry.kind === "request") this.members.remove(index, entry);
     if (entry.kind === "upgrade") this.members.fold(index);
@@ -91,7 +105,9 @@ class History {
       entry.checkpoints.length === DIGEST * (Math.ceil(steps / this.plan.segment) + 1) &&
       Boolean(entry.machine) === (this.plan.arithmetic === NATIVE);
     need(planned, `${what} does not follow the sealed plan`);
-    const follows = stage.previous ? this.isStage(entry.parent, index, stage.previous) : entry.parent === null;
+    const follows = stage.previous
+      ? this.isStage(entry.parent, index, stage.previous)
+      : entry.parent === null;
     need(follows, `${what} does not start from training on the records that remain`);
     const draws = this.sampler.draws(this.plan, stage.count, steps);
     withinLimit(draws, MOST_STAGE_DRAWS, what);
@@ -105,10 +121,15 @@ class History {
     for (const shard of [...this.members.shards.keys()].sort((a, b) => a - b)) {
       ends.push(...[...(await this.stagesOf(shard, serves)).values()].slice(-1));
     }
-    const complete = ends.length === entry.stages.length && ends.every((end, i) => this.isStage(entry.stages[i], index, end));
+    const complete =
+      ends.length === entry.stages.length &&
+      ends.every((end, i) => this.isStage(entry.stages[i], index, end));
     need(complete, `${what} was not trained on exactly the records that remain`);
     const [stages, model] = [entry.stages.join(), hex(entry.model)];
-    need((this.models.get(stages) ?? model) === model, `${what} differs from an earlier one with the same training`);
+    need(
+      (this.models.get(stages) ?? model) === model,
+      `${what} differs from an earlier one with the same training`,
+    );
     this.models.set(stages, model);
     this.releases.push({ index, serves, model, date: entry.date });
   }
@@ -134,13 +155,23 @@ class History {
     const hashed = joined([tag, bytesOf(this.members.commitments.gather(positions))]);
     this.spend(this.members.shards.get(shard).positions.length + DRAWS_OF_A_KEY * this.plan.slices);
     const stages = new Map();
-    for (let slice = 0, count = 0, previous = null; slice < this.plan.slices || count < positions.length; slice++) {
+    for (
+      let slice = 0, count = 0, previous = null;
+      slice < this.plan.slices || count < positions.length;
+      slice++
+    ) {
       // A sealed slice has a stage once any record precedes its end, and an added one only with a record of its own.
       if (slice >= this.plan.slices) slice = this.members.sliceAt(positions[count], size);
       while (count < positions.length && this.members.sliceAt(positions[count], size) <= slice) count++;
       if (!count) continue;
       this.spend(DRAWS_OF_A_KEY + count / 2);
-      const key = await tagged("stage", this.seed, shard, slice, await sha256(hashed.subarray(0, tag.length + DIGEST * count)));
+      const key = await tagged(
+        "stage",
+        this.seed,
+        shard,
+        slice,
+        await sha256(hashed.subarray(0, tag.length + DIGEST * count)),
+      );
       stages.set(slice, (previous = { shard, size, count, key, previous }));
     }
     return stages;
@@ -155,9 +186,11 @@ class History {
     let held = {};
     const stages = [...this.logged].sort((a, b) => a.shard - b.shard || a.size - b.size);
     for (const [done, { what, entry, steps, shard, size, count, key }] of stages.entries()) {
-      if (held.shard !== shard || held.size !== size) held = { shard, size, positions: this.members.positionsAt(shard, size) };
+      if (held.shard !== shard || held.size !== size)
+        held = { shard, size, positions: this.members.positionsAt(shard, size) };
       const digests = await this.sampler.digests(this.plan, key, held.positions.subarray(0, count), steps);
-      const scheduled = sameBytes(digests, entry.batches) && sameBytes(await tagged("order", digests), entry.order);
+      const scheduled =
+        sameBytes(digests, entry.batches) && sameBytes(await tagged("order", digests), entry.order);
       need(scheduled, `${what} used other records than it should have`);
       await progress(done / stages.length);
     }

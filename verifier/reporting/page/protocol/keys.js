@@ -10,6 +10,7 @@ export function parseKey(text) {
   if (/^[0-9a-f]{64}$/i.test(digits)) return fromHex(digits);
   const info = fromBase64((PEM.exec(text)?.[1] ?? text).replace(/\s/g, ""));
   const [, key] = ED25519_INFO.exec(hex(info ?? [])) ?? [];
-  if (!key) throw new Unreadable("it is not a public key; give the .pub file, or the key's 64 letters and digits");
+  if (!key)
+    throw new Unreadable("it is not a public key; give the .pub file, or the key's 64 letters and digits");
   return fromHex(key);
 }

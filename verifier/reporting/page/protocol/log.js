@@ -72,7 +72,7 @@ export async function signedEntries({ origin, heads, payloads, fault }) {
 function splitFrames(bytes) {
   const [view, payloads, notes] = [viewOf(bytes), [], []];
   let end = MAGIC.length;
-  for (let offset = end; offset + FRAME_HEADER <= bytes.length; ) {
+  for (let offset = end; offset + FRAME_HEADER <= bytes.length;) {
     const [kind, start] = [bytes[offset], offset + FRAME_HEADER];
     offset = start + view.getUint32(offset + 1, true);
     if (![ENTRY_FRAME, HEAD_FRAME].includes(kind) || offset > bytes.length) break;
@@ -80,7 +80,11 @@ function splitFrames(bytes) {
       withinLimit(payloads.push(bytes.subarray(start, offset)), MOST_ENTRIES, "the number of its entries");
       continue;
     }
-    notes.push({ stored: bytes.subarray(start, offset), first: notes.at(-1)?.size ?? 0, size: payloads.length });
+    notes.push({
+      stored: bytes.subarray(start, offset),
+      first: notes.at(-1)?.size ?? 0,
+      size: payloads.length,
+    });
     end = offset;
     if (notes.at(-1).first === payloads.length) break; // invalid, and so the last that counts
   }
@@ -90,7 +94,8 @@ function splitFrames(bytes) {
 async function fittingHead({ stored, first, size }, origin, levels) {
   need(first < size, "one of its signatures covers nothing new");
   const head = parseHead(textOf(stored) ?? "");
-  const fits = head.origin === origin && head.size === size && sameBytes(head.root, await rootAt(levels, size));
+  const fits =
+    head.origin === origin && head.size === size && sameBytes(head.root, await rootAt(levels, size));
   need(fits, `entries ${first} to ${size - 1} are not the ones that were signed`);
   return head;
 }

@@ -15,7 +15,8 @@ export class Members {
     this.encrypt = blockCipher(placementKey);
     this.commitments = new DigestList(room);
     this.tags = new DigestList(room);
-    for (const name of ["addedAt", "removedAt", "shard", "slice", "owner", "owned"]) this[name] = new Int32Array(room);
+    for (const name of ["addedAt", "removedAt", "shard", "slice", "owner", "owned"])
+      this[name] = new Int32Array(room);
     this.forgotten = new Set();
     this.shards = new Map(); // the `positions` that each ever holds, and the entries that are its `changes`
     this.lastSlice = plan.slices - 1;
@@ -26,10 +27,16 @@ export class Members {
   add(index, roster, slice) {
     const [what, first] = [`the list of records in entry ${index}`, this.commitments.count];
     const found = this.commitments.append(roster.commitments);
-    need(found.every((position, i) => position === first + i), `${what} repeats a record`);
+    need(
+      found.every((position, i) => position === first + i),
+      `${what} repeats a record`,
+    );
     need(ascends(roster.commitments), `${what} is not in order`);
     const owners = this.tags.append(roster.owners);
-    need(!owners.some((owner) => this.forgotten.has(owner)), `${what} brings back a person who was forgotten`);
+    need(
+      !owners.some((owner) => this.forgotten.has(owner)),
+      `${what} brings back a person who was forgotten`,
+    );
     const declared = roster.placement.length ? viewOf(roster.placement) : null;
     need(!declared || !first, `${what} chooses their places, which only the first list may`);
     this.owner.set(owners, first);
@@ -44,7 +51,8 @@ export class Members {
       this.change(this.shard[position], index).positions.push(position);
     }
     if (first) return;
-    for (const { positions } of this.shards.values()) positions.sort((a, b) => this.slice[a] - this.slice[b] || a - b);
+    for (const { positions } of this.shards.values())
+      positions.sort((a, b) => this.slice[a] - this.slice[b] || a - b);
   }
 
   derive(position) {
@@ -56,9 +64,15 @@ export class Members {
   declare(position, places) {
     const shard = (this.shard[position] = places.getUint16(4 * position, true));
     const slice = (this.slice[position] = places.getUint16(4 * position + 2, true));
-    need(shard < this.plan.shards && slice < this.plan.slices, "it puts a record in a place that its plan lacks");
+    need(
+      shard < this.plan.shards && slice < this.plan.slices,
+      "it puts a record in a place that its plan lacks",
+    );
     const owner = this.owner[position];
-    need(shard === this.shard[owner] && slice === this.slice[owner], "it puts one person's records in two places");
+    need(
+      shard === this.shard[owner] && slice === this.slice[owner],
+      "it puts one person's records in two places",
+    );
   }
 
   remove(index, request) {
@@ -66,7 +80,10 @@ export class Members {
     const [owner] = request.owner ? this.tags.find(request.owner) : [null];
     for (const position of this.commitments.find(request.records)) {
       need(position >= 0, `${what} names a record that was never listed`);
-      need(this.removedAt[position] === NEVER, `${what} names a record twice, or one that is already removed`);
+      need(
+        this.removedAt[position] === NEVER,
+        `${what} names a record twice, or one that is already removed`,
+      );
       need(owner === null || owner === this.owner[position], `${what} names a record of another person`);
       this.removedAt[position] = index;
       this.owned[this.owner[position]]--;

@@ -39,10 +39,16 @@ export async function openReceipt(bytes) {
   }
   need(await isSignedBy(head, keys.at(-1)), "its signature does not hold");
   const leaf = await leafHash(stored.request);
-  need(await isIncluded(leaf, stored.index, head.size, stored.proof, head.root), "its request is not the one that was signed");
+  need(
+    await isIncluded(leaf, stored.index, head.size, stored.proof, head.root),
+    "its request is not the one that was signed",
+  );
   const schema = await tagged("schema", stored.schema_salt, stored.schema);
   need(sameBytes(schema, seal.schema), "its description of the data is not the one that was signed");
-  need(DIGEST * stored.salts.length === request.records.length, "it does not account for each record of its request");
+  need(
+    DIGEST * stored.salts.length === request.records.length,
+    "it does not account for each record of its request",
+  );
   const tag = stored.owner ? await tagged("owner", stored.owner.salt, stored.owner.name) : [];
   need(sameBytes(tag, request.owner ?? []), "it names another person than its request does");
   return { ...stored, seal, request, head, keys, leaf };

@@ -11,7 +11,11 @@ const passes = (plan, count) => Math.ceil((2 * plan.epochs * count) / ((plan.sli
 export const SAMPLERS = new Map([
   [
     "permutations/1",
-    { steps: passes, draws: (plan, count, steps) => steps * plan.batch_size + count, digests: permutedDigests },
+    {
+      steps: passes,
+      draws: (plan, count, steps) => steps * plan.batch_size + count,
+      digests: permutedDigests,
+    },
   ],
   // These batches come from a secret seed, which only an auditor gets.
   ["poisson/1", { steps: passes, draws: () => 0, digests: null }],
@@ -62,7 +66,11 @@ async function permutations(key, members, length) {
  */
 function sorter(count) {
   const bits = 32 - Math.clz32(count);
-  const [starts, indices, highs] = [new Int32Array(2 ** bits + 1), new Int32Array(count), new Uint32Array(count)];
+  const [starts, indices, highs] = [
+    new Int32Array(2 ** bits + 1),
+    new Int32Array(count),
+    new Uint32Array(count),
+  ];
   return (words) => {
     starts.fill(0);
     for (let i = 0; i < count; i++) starts[(words[2 * i + 1] >>> (32 - bits)) + 1]++;

@@ -48,7 +48,8 @@ function daysOf({ y, m, name, d = 1, hour = 0, minute = 0, second = 0, fraction 
   const day = new Date(0);
   day.setUTCFullYear(year, month, d);
   const zoneHours = Number(zone.slice(1, 3));
-  const real = year > 0 && day.getUTCMonth() === month && hour < 24 && minute < 60 && second < 60 && zoneHours < 24;
+  const real =
+    year > 0 && day.getUTCMonth() === month && hour < 24 && minute < 60 && second < 60 && zoneHours < 24;
   if (!real || (half && (hour < 1 || hour > 12))) return null;
   const hours = half ? (hour % 12) + (half.toLowerCase() === "pm" ? 12 : 0) : Number(hour);
   const offset = Number(`${zone[0]}1`) * (60 * zoneHours + Number(zone.slice(3).replace(":", "")));

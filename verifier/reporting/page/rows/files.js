@@ -12,7 +12,9 @@ const HEADER_WITHIN = 60; // rows, since a title may stand above it
 export function readTable(bytes, wanted) {
   if (textOf(bytes.subarray(0, 4)) === "PK\x03\x04") throw new Unreadable("it is a workbook or an archive");
   const text = fileText(bytes);
-  return /^\s*(\[\s*[{\]]|\{\s*")/.test(text) ? readObjects(text) : readDelimited(text, new Set(wanted.map(fold)));
+  return /^\s*(\[\s*[{\]]|\{\s*")/.test(text)
+    ? readObjects(text)
+    : readDelimited(text, new Set(wanted.map(fold)));
 }
 
 function readDelimited(text, wanted) {
@@ -31,22 +33,28 @@ function readDelimited(text, wanted) {
   const names = [...(hasRowNames(header, body, text) ? [""] : []), ...header.map(spaced)];
   const width = names.findLastIndex(Boolean) + 1;
   const uneven = body.findIndex((cells) => cells.length < width || !cells.slice(names.length).every(isBlank));
-  if (uneven >= 0) throw new Unreadable(`its row ${uneven + 1} has ${body[uneven].length} cells for ${width} columns`);
+  if (uneven >= 0)
+    throw new Unreadable(`its row ${uneven + 1} has ${body[uneven].length} cells for ${width} columns`);
   return { names, rows: body, separator: best.separator };
 }
 
 /** R begins each row with its name, in quotes or as a count, and writes no heading above those. */
 function hasRowNames(header, body, text) {
-  const longer = body.every((cells) => cells.length === header.length + 1) && !body.every((cells) => isBlank(cells.at(-1)));
+  const longer =
+    body.every((cells) => cells.length === header.length + 1) &&
+    !body.every((cells) => isBlank(cells.at(-1)));
   const counted = body.length > 1 && body.every((cells, row) => cells[0] === String(row + 1));
   return longer && (counted || !/^[^"\r\n]/m.test(text));
 }
 
 /** At most so many rows that are not empty. A quoted cell may hold anything, with "" for a quote. */
 function splitRows(text, separator, most) {
-  const cell = new RegExp(` *(?:"([^"]*(?:""[^"]*)*)" *|(?![ "])([^${separator}\r\n]*))([${separator}]|\r\n?|\n|$)`, "y");
+  const cell = new RegExp(
+    ` *(?:"([^"]*(?:""[^"]*)*)" *|(?![ "])([^${separator}\r\n]*))([${separator}]|\r\n?|\n|$)`,
+    "y",
+  );
   const rows = [];
-  for (let cells = []; rows.length < most; ) {
+  for (let cells = []; rows.length < most;) {
     const [whole, inQuotes, bare, end] = cell.exec(text) ?? [];
     if (whole === undefined) return { rows, unclosed: true };
     cells.push(bare ?? inQuotes.replaceAll('""', '"'));
@@ -60,7 +68,9 @@ function splitRows(text, separator, most) {
 
 /** One list of objects, one object, or an object on each line. A key that an object lacks is a missing cell. */
 function readObjects(text) {
-  const parts = /^\s*\{.*\}\s*[\r\n]\s*\{/.test(text) ? text.split(/[\r\n]/).filter((line) => !isBlank(line)) : [text];
+  const parts = /^\s*\{.*\}\s*[\r\n]\s*\{/.test(text)
+    ? text.split(/[\r\n]/).filter((line) => !isBlank(line))
+    : [text];
   const objects = parts.flatMap((part) => parseJson(part, "it"));
   if (!objects.every((object) => object instanceof Map)) throw new Unreadable("it is not a list of rows");
   const names = [...new Set(objects.flatMap((object) => [...object.keys()]))];
@@ -73,6 +83,7 @@ function readObjects(text) {
 function cellText(value) {
   if (!(value instanceof Real)) return typeof value === "object" ? null : String(value);
   const size = Math.abs(value.value);
-  if (size && (size < 1e-4 || size >= 1e16)) return value.value.toExponential().replace(/e(.)(\d)$/, "e$10$2");
+  if (size && (size < 1e-4 || size >= 1e16))
+    return value.value.toExponential().replace(/e(.)(\d)$/, "e$10$2");
   return String(value.value);
 }

@@ -11,7 +11,8 @@ const TRUTHS = [
 /** The bytes of `y` for one row's labels. Regression targets are numbers, and are not read here. */
 export function labelBytes(schema, cells, isMissing) {
   if (cells.length > 1) return Uint8Array.from(cells, truthOf);
-  if (schema.layout.task === "classification") return eightBytes(classIndex(schema.classes, keyword(cells[0])));
+  if (schema.layout.task === "classification")
+    return eightBytes(classIndex(schema.classes, keyword(cells[0])));
   const marks = new Uint8Array(schema.classes.length);
   const tags = isMissing(cells[0]) ? [] : cells[0].split(/[;,|]/).map(keyword).filter(Boolean);
   for (const tag of tags) marks[classIndex(schema.classes, tag)] = 1;
@@ -29,6 +30,11 @@ function classIndex(classes, name) {
   if (classes.includes(name)) return classes.indexOf(name);
   const alike = classes.filter((known) => casefold(known) === casefold(name));
   if (alike.length === 1) return classes.indexOf(alike[0]);
-  const some = classes.slice(0, 8).map((known) => quoted(known)).join(", ");
-  throw new Unreadable(`${quoted(name)} is not one of the model's answers, which are ${some}${classes[8] ? " and more" : ""}`);
+  const some = classes
+    .slice(0, 8)
+    .map((known) => quoted(known))
+    .join(", ");
+  throw new Unreadable(
+    `${quoted(name)} is not one of the model's answers, which are ${some}${classes[8] ? " and more" : ""}`,
+  );
 }

@@ -18,21 +18,29 @@ function readings({ name, cells }, ways, parse, kind) {
   const values = new Map(tried.filter(([, read]) => !read.includes(null)));
   if (!values.size) {
     const furthest = cells[Math.max(...tried.map(([, read]) => read.indexOf(null)))];
-    throw new Unreadable(`${quoted(furthest)} in the column ${quoted(name)} is not ${kind} that this page can read`);
+    throw new Unreadable(
+      `${quoted(furthest)} in the column ${quoted(name)} is not ${kind} that this page can read`,
+    );
   }
   const [first, ...others] = values.values();
-  const doubtful = cells.find((_, row) => others.some((read) => read[row] !== first[row] && !isNaN(read[row] + first[row])));
+  const doubtful = cells.find((_, row) =>
+    others.some((read) => read[row] !== first[row] && !isNaN(read[row] + first[row])),
+  );
   return { name, cells, values, first, doubtful };
 }
 
 /** The way of all those columns that allow just one. Null if there are none, and false if they disagree. */
 function settledWay(columns) {
-  const ways = new Set(columns.filter(({ values }) => values.size === 1).flatMap(({ values }) => [...values.keys()]));
+  const ways = new Set(
+    columns.filter(({ values }) => values.size === 1).flatMap(({ values }) => [...values.keys()]),
+  );
   return ways.size > 1 ? false : ([...ways][0] ?? null);
 }
 
 export function dateValues(columns, order) {
-  const read = columns.map((column) => readings(column, order ? [order] : ["dmy", "mdy", "ymd"], parseDate, "a date"));
+  const read = columns.map((column) =>
+    readings(column, order ? [order] : ["dmy", "mdy", "ymd"], parseDate, "a date"),
+  );
   const settled = settledWay(read);
   return read.map((column) => {
     if (column.doubtful && !column.values.has(settled)) throw new Ambiguous("order", column);
@@ -42,7 +50,9 @@ export function dateValues(columns, order) {
 
 /** `markers` are the schema's further markers of a missing cell: -999 also covers -999.0. */
 export function numberValues(columns, decimal, separator, markers) {
-  const missing = Object.fromEntries([".", ","].map((mark) => [mark, markers.map((text) => parseNumber(text, mark))]));
+  const missing = Object.fromEntries(
+    [".", ","].map((mark) => [mark, markers.map((text) => parseNumber(text, mark))]),
+  );
   const parse = (cell, mark) => {
     const value = parseAmount(cell, mark)?.value ?? null;
     return value !== null && missing[mark].includes(value) ? NaN : value;
@@ -57,7 +67,9 @@ export function numberValues(columns, decimal, separator, markers) {
 
 function unitOf({ name, cells, values }) {
   const [mark] = values.keys();
-  const amounts = cells.map((cell, row) => (isNaN(values.get(mark)[row]) ? null : parseAmount(cell, mark))).filter(Boolean);
+  const amounts = cells
+    .map((cell, row) => (isNaN(values.get(mark)[row]) ? null : parseAmount(cell, mark)))
+    .filter(Boolean);
   const [unit = "", other] = new Set(amounts.map((amount) => amount.unit).filter(Boolean));
   if (other || (unit === "%" && amounts.some((amount) => amount.value && !amount.unit))) {
     throw new Unreadable(`the column ${quoted(name)} mixes units`);

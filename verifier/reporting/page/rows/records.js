@@ -9,20 +9,28 @@ import { TEXT_BUCKETS, columnsOf } from "./schema.js";
 import { casefold, clean, fold, keyword, ngrams } from "./words.js";
 
 const MARKERS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NaT", "NULL", "null", "\\N"];
-const TOTAL = /^(grand |sub-?)?(totals?|total[et]|totaal|totaux|sum|summe|suma|somme|gesamt\p{L}*|average|mean|итого|всего|合計|合计|总计|합계)( ?[:(].*)?$/iu;
+const TOTAL =
+  /^(grand |sub-?)?(totals?|total[et]|totaal|totaux|sum|summe|suma|somme|gesamt\p{L}*|average|mean|итого|всего|合計|合计|总计|합계)( ?[:(].*)?$/iu;
 const STORED_NAN = 0x7fc00000;
 const CATEGORY_BUCKETS = 127n; // in format 1
 const MOST_CELLS = 500_000;
 
 /** `choices` may hold a `decimal` mark and an `order` of dates, where the person has settled them. */
 export async function encodeRows(table, schema, choices) {
-  withinLimit(table.rows.length * (schema.columns.length + 20 * columnsOf(schema, "text").length), MOST_CELLS, "it");
+  withinLimit(
+    table.rows.length * (schema.columns.length + 20 * columnsOf(schema, "text").length),
+    MOST_CELLS,
+    "it",
+  );
   const markers = new Set([...MARKERS, ...schema.na.map(clean)]);
   const isMissing = (cell) => markers.has(clean(cell));
   const rows = endsInTotals(table, schema) ? table.rows.slice(0, -1) : table.rows;
   if (!rows.length) throw new Unreadable("it holds no rows");
   const cellsOf = columnFinder(table.names, rows);
-  const column = ({ name }) => ({ name, cells: cellsOf(name).map((cell) => (isMissing(cell) ? null : clean(cell))) });
+  const column = ({ name }) => ({
+    name,
+    cells: cellsOf(name).map((cell) => (isMissing(cell) ? null : clean(cell))),
+  });
 
   const targets = schema.layout.task === "regression" ? schema.labels.map((name) => ({ name })) : [];
   const [numbers, dates] = [[...columnsOf(schema, "number"), ...targets], columnsOf(schema, "date")];
@@ -40,10 +48,18 @@ export async function encodeRows(table, schema, choices) {
   return eachOf(rows.length, async (row) =>
     joined([
       floatBytes(numeric.map((described) => values.get(described)[row])),
-      ...(await Promise.all(categories.map(({ name, cells }) => categoryBytes(name, cells[row], schema.format)))),
+      ...(await Promise.all(
+        categories.map(({ name, cells }) => categoryBytes(name, cells[row], schema.format)),
+      )),
       ...(await Promise.all(texts.map(({ cells }) => ngramCounts(cells[row] ?? "")))),
       floatBytes(targets.map((target) => values.get(target)[row])),
-      labels.length ? labelBytes(schema, labels.map((cells) => cells[row]), isMissing) : [],
+      labels.length
+        ? labelBytes(
+            schema,
+            labels.map((cells) => cells[row]),
+            isMissing,
+          )
+        : [],
     ]),
   );
 }
@@ -70,14 +86,18 @@ function endsInTotals({ names, rows, separator }, schema) {
   const last = rows.at(-1).map(clean);
   const above = (place) => rows.slice(0, -1).map((cells) => clean(cells[place] ?? ""));
   const isSum = (cell, place, mark) => {
-    const parts = above(place).map((part) => parseAmount(part, mark)?.value).filter(Boolean);
+    const parts = above(place)
+      .map((part) => parseAmount(part, mark)?.value)
+      .filter(Boolean);
     const sum = parts.reduce((total, part) => total + part, 0);
     return parts.length > 1 && Math.abs(parseAmount(cell, mark)?.value - sum) <= 1e-9 * Math.abs(sum);
   };
   const needed = [...schema.labels, schema.id ?? ""].map(fold).filter(Boolean);
   return (
     last.some((cell, place) => TOTAL.test(cell) && !above(place).includes(cell)) &&
-    last.some((cell, place) => (cell ? isSum(cell, place, ".") || isSum(cell, place, ",") : needed.includes(fold(names[place] ?? ""))))
+    last.some((cell, place) =>
+      cell ? isSum(cell, place, ".") || isSum(cell, place, ",") : needed.includes(fold(names[place] ?? "")),
+    )
   );
 }
 
@@ -97,6 +117,9 @@ async function categoryBytes(name, cell, format) {
 
 async function ngramCounts(cell) {
   const [grams, counts] = [ngrams(cell), new Uint8ClampedArray(TEXT_BUCKETS)];
-  await eachOf(grams.length, async (i) => counts[(await shortHash("ngram", grams[i])) % BigInt(TEXT_BUCKETS)]++);
+  await eachOf(
+    grams.length,
+    async (i) => counts[(await shortHash("ngram", grams[i])) % BigInt(TEXT_BUCKETS)]++,
+  );
   return counts;
 }

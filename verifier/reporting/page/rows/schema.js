@@ -10,9 +10,15 @@ const FIELD = is.some({ name: is.name, dtype: is.name, shape: is.optional(is.lis
 const SCHEMA = is.message({
   format: is.oneOf(1, 2),
   source: is.oneOf("table"),
-  layout: is.some({ fields: is.list(FIELD, 256), task: is.oneOf("classification", "multilabel", "regression", "custom") }),
+  layout: is.some({
+    fields: is.list(FIELD, 256),
+    task: is.oneOf("classification", "multilabel", "regression", "custom"),
+  }),
   classes: NAMES,
-  columns: is.list(is.message({ name: is.name, kind: is.oneOf("number", "date", "category", "text") }), 20_000),
+  columns: is.list(
+    is.message({ name: is.name, kind: is.oneOf("number", "date", "category", "text") }),
+    20_000,
+  ),
   labels: NAMES,
   id: is.optional(is.name),
   owner: is.optional(is.name),
@@ -28,7 +34,9 @@ export function readSchema(stored) {
   }
   if (fields.get("format") > 2) throw new Undecidable(`${what} is newer than this page`);
   if (fields.get("source") !== "table") {
-    throw new Undecidable("this model learnt from images or arrays of numbers, and the page reads only tables");
+    throw new Undecidable(
+      "this model learnt from images or arrays of numbers, and the page reads only tables",
+    );
   }
   const schema = SCHEMA(fields, what);
   const { task, fields: declared } = schema.layout;
@@ -43,9 +51,16 @@ export const columnsOf = (schema, ...kinds) => schema.columns.filter(({ kind }) 
 
 /** The fields that these columns call for, in the order of a record's bytes. */
 function recordFields(schema) {
-  const [numbers, categories] = [columnsOf(schema, "number", "date").length, columnsOf(schema, "category").length];
+  const [numbers, categories] = [
+    columnsOf(schema, "number", "date").length,
+    columnsOf(schema, "category").length,
+  ];
   const outputs = [schema.classes.length];
-  const target = { classification: ["int64", []], multilabel: ["uint8", outputs], regression: ["float32", outputs] };
+  const target = {
+    classification: ["int64", []],
+    multilabel: ["uint8", outputs],
+    regression: ["float32", outputs],
+  };
   return [
     numbers && ["numbers", "float32", [numbers]],
     categories && ["categories", schema.format === 2 ? "int64" : "uint8", [categories]],

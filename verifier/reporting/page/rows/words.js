@@ -14,7 +14,8 @@ function stripped(text, padding) {
 
 export const isBlank = (text) => !stripped(text, SPACE_OR_NONE);
 
-export const clean = (text) => [SPACE_OR_NONE, INVISIBLE, SPACE_OR_NONE].reduce(stripped, text.normalize("NFKC"));
+export const clean = (text) =>
+  [SPACE_OR_NONE, INVISIBLE, SPACE_OR_NONE].reduce(stripped, text.normalize("NFKC"));
 
 export const spaced = (text) => clean(text).split(SPACES).join(" ");
 
@@ -23,7 +24,9 @@ export function casefold(text) {
   return text.replace(/[A-Z]|\P{ASCII}/gu, (letter) => {
     if (letter === "ı") return letter;
     const upper = letter.toLowerCase().toUpperCase();
-    return /\p{Script=Cherokee}/u.test(letter) ? upper : [...upper].map((part) => part.toLowerCase()).join("");
+    return /\p{Script=Cherokee}/u.test(letter)
+      ? upper
+      : [...upper].map((part) => part.toLowerCase()).join("");
   });
 }
 

@@ -8,34 +8,54 @@ const isAudited = ({ audit }) => ["confirmed", "qualified"].includes(audit);
 /** The worst answer leads. The headline says "your" only of records that were compared with the person's. */
 export function summaryOf(facts) {
   const summary = (tone, headline, detail) => ({ tone, headline, detail });
-  if (facts.genuine === null) return summary("open", "The page cannot read this receipt", "That does not mean that it is false.");
+  if (facts.genuine === null)
+    return summary("open", "The page cannot read this receipt", "That does not mean that it is false.");
   if (!facts.genuine) return summary("no", "This receipt proves nothing", "The first answer below says why.");
   const unchecked = sentences(
     !facts.key_pinned && "that the company signed the receipt",
     facts.covers === null && "that the records are yours",
     isAudited(facts) && !facts.certificate.pinned && "that an auditor signed the certificate",
+    facts.witnessed === false && "that the witness saw this history",
   );
   const open = unchecked.length ? `Not yet checked: ${listed(unchecked)}.` : "";
-  if (facts.covers === false) return summary("no", "This receipt does not cover all the data that you gave", open);
-  if (facts.status === "contradicted") return summary("no", "This log does not show that the request was honoured", open);
+  if (facts.covers === false)
+    return summary("no", "This receipt does not cover all the data that you gave", open);
+  if (facts.status === "contradicted")
+    return summary("no", "The log does not show that the request was honoured", open);
   if (facts.audit === "rejected") return summary("no", "The certificate rejects the company's proof", open);
-  if (facts.audit === "other-history") return summary("no", "The certificate and the log contradict each other", open);
+  if (facts.audit === "other-history")
+    return summary("no", "The certificate and the log contradict each other", open);
   if (facts.status === "pending") return summary("open", "The request is logged, but not yet honoured", open);
   if (facts.moved) return summary("open", "The company has moved to a new log, so you need an auditor", open);
   if (facts.status !== "honoured") {
     return summary("open", "The receipt's signature holds, but nothing shows yet that it was honoured", open);
   }
   if (!isAudited(facts) || unchecked.length) {
-    const audited = isAudited(facts) ? "A certificate supports that." : "Nothing that you gave shows that an auditor has confirmed it.";
-    return summary("open", `The log says that ${facts.covers ? "your" : "the receipt's"} records were removed`, `${audited} ${open}`);
+    const audited = isAudited(facts)
+      ? "A certificate supports that."
+      : "Nothing that you gave shows that an auditor has confirmed it.";
+    return summary(
+      "open",
+      `The log says that ${facts.covers ? "your" : "the receipt's"} records were removed`,
+      `${audited} ${open}`,
+    );
   }
   const later = sentences(
-    facts.joined_later > 0 && " These records joined only after the first training, so read the third answer.",
+    facts.joined_later > 0 &&
+      " These records joined only after the first training, so read the third answer.",
     facts.certificate.replaced && " For the company's newer model, there is only its own word.",
   ).join("");
   return facts.audit === "confirmed"
-    ? summary("yes", "Your records are out of this model, and an auditor has confirmed it", `That does not rule out a copy of them under another name, or elsewhere.${later}`)
-    : summary("open", "An auditor accepts that your records were removed, with limits", `The fourth answer below names them.${later}`);
+    ? summary(
+        "yes",
+        "Your records are out of this model, and an auditor has confirmed it",
+        `That does not rule out a copy of them under another name, or elsewhere.${later}`,
+      )
+    : summary(
+        "open",
+        "An auditor accepts that your records were removed, with limits",
+        `The fourth answer below names them.${later}`,
+      );
 }
 
 export function notShown(facts) {
@@ -45,7 +65,9 @@ export function notShown(facts) {
     "That the company deleted your data elsewhere, or its older models. This is about one model only.",
     "That this model is the one that the company uses.",
     facts.status !== null && "That this log is the newest. The page cannot look that up.",
-    "That the company's dates are true. They are its own word.",
+    facts.logged_by
+      ? "That the company's dates are exact. A witness shows only that something happened no later than it says."
+      : "That the company's dates are true. They are its own word.",
   );
 }
 
@@ -57,19 +79,37 @@ export function nextSteps(facts) {
       "If the answer stays, ask the company for a receipt under its published key.",
     ];
   }
-  if (!genuine) return ["Try the file as the company sent it, or a newer copy of this page.", "If that does not help, ask the company about it."];
+  if (!genuine)
+    return [
+      "Try the file as the company sent it, or a newer copy of this page.",
+      "If that does not help, ask the company about it.",
+    ];
   return sentences(
-    covers === false && "Check your values for slips. If they are right, ask the company for a receipt that covers them.",
+    covers === false &&
+      "Check your values for slips. If they are right, ask the company for a receipt that covers them.",
     status === "contradicted" &&
-      "Make sure that this is the newest log of this model. If it is, keep both files, and show them to an auditor or to your data protection authority.",
-    ["rejected", "other-history"].includes(audit) && "Keep all these files, and show them to the auditor or to your data protection authority.",
-    status === "pending" && "Check again later with a newer log. If the company's deadline has passed, ask it why.",
+      "Make sure that this is the newest log of this model. If it is, keep your files, and show them to an auditor or to your data protection authority.",
+    ["rejected", "other-history"].includes(audit) &&
+      "Keep all these files, and show them to the auditor or to your data protection authority.",
+    status === "pending" &&
+      "Check again later with a newer log. If the company's deadline has passed, ask it why.",
     moved && "Give your receipt to an auditor, who can look for your records in the new model.",
-    !moved && (unread.log || status === "undecided") && "Get the log again. If the answer stays, get a newer copy of this page, or ask an auditor.",
-    status === null && !unread.log && "Ask the company for its newest log, a file named log.bin, and add it here.",
-    !key_pinned && "Get the company's public key from a place that you trust, such as its own website, and add it here.",
-    covers === null && !unread.schema && "Add your own data as the company held it. It may not keep a copy, so ask early.",
-    facts.joined_later > 0 && "If the company had your data before it first trained this model, give your receipt to an auditor.",
+    !moved &&
+      (unread.log || status === "undecided") &&
+      "Get the log again. If the answer stays, get a newer copy of this page, or ask an auditor.",
+    status === null &&
+      !unread.log &&
+      "Ask the company for its newest log, a file named log.bin, and add it here.",
+    !key_pinned &&
+      "Get the company's public key from a place that you trust, such as its own website, and add it here.",
+    covers === null &&
+      !unread.schema &&
+      "Add your own data as the company held it. It may not keep a copy, so ask early.",
+    facts.witnessed === false &&
+      status !== "contradicted" &&
+      "Get the witness's newest file of signatures, named cosignatures, and add it with the log.",
+    facts.joined_later > 0 &&
+      "If the company had your data before it first trained this model, give your receipt to an auditor.",
     status === "honoured" && nextAuditStep(facts),
     "Keep the receipt safe, since the company cannot issue it again. Show it only to an auditor, a lawyer or an authority: whoever has it can test guesses about your data.",
   );
@@ -78,7 +118,8 @@ export function nextSteps(facts) {
 function nextAuditStep({ audit, certificate }) {
   if (audit === "unlinked") return "Get a log that is at least as new as the certificate.";
   if (audit === "qualified" && certificate.pinned) return "Ask the auditor what the limits mean for you.";
-  if (isAudited({ audit })) return !certificate.pinned && "Get the auditor's public key from the auditor, and add it here.";
+  if (isAudited({ audit }))
+    return !certificate.pinned && "Get the auditor's public key from the auditor, and add it here.";
   const independent = ADVERSE_AUDITS.includes(audit) ? "an independent auditor's" : "an auditor's";
   return `Ask the company for ${independent} certificate that covers your request.`;
 }

@@ -2,6 +2,8 @@
 import { quoted } from "../encoding/faults.js";
 import { counted, listed, longDate, sentences } from "./wording.js";
 
+const ONE_DAY = 86_400_000; // milliseconds, which allow for any time zone
+
 const answer = (tone, word, ...lines) => ({ tone, word, lines: sentences(...lines) });
 const cannotTell = (...lines) => answer("open", "Cannot tell", ...lines);
 const notChecked = (...lines) => answer("blank", "Not checked", ...lines);
@@ -33,19 +35,26 @@ export function coversAnswer({ rows, records, covers, uncovered, choice, unread 
     );
   }
   if (unread.rows) {
-    const remedy = choice ? "Say below how it is written." : "Correct it, save it as CSV in UTF-8, or type the values in.";
+    const remedy = choice
+      ? "Say below how it is written."
+      : "Correct it, save it as CSV in UTF-8, or type the values in.";
     return cannotTell(`The page could not use your data: ${unread.rows}.`, remedy);
   }
   if (rows === null) {
-    return notChecked("A genuine receipt could name someone else's records. Give a copy of your own data to find out.");
+    return notChecked(
+      "A genuine receipt could name someone else's records. Give a copy of your own data to find out.",
+    );
   }
   if (covers) {
     const which = rows === 1 ? "the row" : `the ${counted(rows, "row")}`;
-    const extra = records > rows && `It also names ${counted(records - rows, "record")} that you did not give.`;
+    const extra =
+      records > rows && `It also names ${counted(records - rows, "record")} that you did not give.`;
     return answer("yes", "Yes", `The receipt names ${which} that you gave.`, extra);
   }
-  const exact = "Each value must be just as the company held it. If your age was 37 then, a row with 38 does not match.";
-  if (uncovered.length === rows) return answer("no", "No", "The receipt names none of the rows that you gave.", exact);
+  const exact =
+    "Each value must be just as the company held it. If your age was 37 then, a row with 38 does not match.";
+  if (uncovered.length === rows)
+    return answer("no", "No", "The receipt names none of the rows that you gave.", exact);
   const numbers = [...uncovered.slice(0, 10).map(String), ...(uncovered.length > 10 ? ["more"] : [])];
   return answer(
     "no",
@@ -56,19 +65,48 @@ export function coversAnswer({ rows, records, covers, uncovered, choice, unread 
   );
 }
 
-export function honouredAnswer({ status, reason, moved, released, added_records, joined_later, unread }) {
+export function honouredAnswer(facts) {
+  const { tone, word, lines } = logAnswer(facts);
+  return answer(tone, word, lines, facts.status === "contradicted" ? [] : witnessLines(facts));
+}
+
+function witnessLines({ witnessed, logged_by, released_by, received, released, unread }) {
+  const postdated = (date, proven) => proven && Date.parse(date) > Date.parse(proven) + ONE_DAY;
+  return sentences(
+    unread.witness_key && `The witness's key was not used: ${unread.witness_key}.`,
+    unread.cosignatures && `The witness's signatures were not used: ${unread.cosignatures}.`,
+    logged_by && `The witness had seen the request in the log by ${longDate(logged_by)}.`,
+    released_by && `It had seen the new model there by ${longDate(released_by)}.`,
+    witnessed === false &&
+      `Nothing that you gave shows that the witness has seen ${logged_by ? "the new model" : "the request"}.`,
+    (postdated(received, logged_by) || postdated(released, released_by)) &&
+      "So the company's own date cannot be true.",
+  );
+}
+
+function logAnswer({ status, reason, moved, released, added_records, joined_later, unread }) {
   const joined =
     joined_later > 0 &&
     `Of the receipt's records, ${joined_later} joined only after the first training. If the company had your data ` +
       "before that, it may have removed only a copy.";
   if (unread.log) return cannotTell(`The page cannot read the log: ${unread.log}.`);
-  if (status === null) return notChecked("The company's log lists every request and every new model. Give the newest one.");
-  if (status === "contradicted") return answer("no", "No", `This log does not show it: ${reason}.`);
+  if (status === null)
+    return notChecked("The company's log lists every request and every new model. Give the newest one.");
+  if (status === "contradicted") return answer("no", "No", `The log does not show it: ${reason}.`);
   if (status === "pending") {
-    return answer("open", "Not yet", "The request is in the log, but no model without these records has followed.", joined);
+    return answer(
+      "open",
+      "Not yet",
+      "The request is in the log, but no model without these records has followed.",
+      joined,
+    );
   }
   if (moved) {
-    return answer("open", "Moved", "This is a new log, which says that it replaces an earlier one. It cannot show whose records it holds.");
+    return answer(
+      "open",
+      "Moved",
+      "This is a new log, which says that it replaces an earlier one. It cannot show whose records it holds.",
+    );
   }
   if (status === "undecided") return cannotTell(`The log does not settle it: ${reason}.`, joined);
   return answer(
@@ -76,7 +114,8 @@ export function honouredAnswer({ status, reason, moved, released, added_records,
     "Yes, says the log",
     `By the company's own account, its model of ${longDate(released)} and all later ones leave these records out. ` +
       "The log's signatures and history hold.",
-    added_records > 0 && `Since the log's first request, the company has added ${counted(added_records, "record")}. The log cannot show whose.`,
+    added_records > 0 &&
+      `Since the log's first request, the company has added ${counted(added_records, "record")}. The log cannot show whose.`,
     joined,
   );
 }
@@ -84,9 +123,18 @@ export function honouredAnswer({ status, reason, moved, released, added_records,
 const UNCONFIRMED = {
   altered: ["no", "This certificate proves nothing: it is not as it was signed."],
   "other-signer": ["no", "This certificate is not signed with the key that you gave as the auditor's."],
-  own: ["no", "This certificate is signed with the company's own key, so it is not an independent auditor's."],
-  "other-log": ["open", "This certificate is about another log than your receipt's, so it does not speak of your request."],
-  "other-history": ["no", "The certificate and the log that you gave tell different histories of this model."],
+  own: [
+    "no",
+    "This certificate is signed with the company's own key, so it is not an independent auditor's.",
+  ],
+  "other-log": [
+    "open",
+    "This certificate is about another log than your receipt's, so it does not speak of your request.",
+  ],
+  "other-history": [
+    "no",
+    "The certificate and the log that you gave tell different histories of this model.",
+  ],
   rejected: ["no", "It says that the company's proof does not hold."],
   unsettled: ["open", "It does not say that the model was rebuilt and found correct."],
   earlier: ["open", "That audit came before your request was honoured, so it does not cover it."],
@@ -100,12 +148,19 @@ const UNCONFIRMED = {
 export function auditAnswer({ audit, certificate, unread }) {
   if (unread.certificate) return cannotTell(`The page cannot read the certificate: ${unread.certificate}.`);
   if (audit === null) {
-    return notChecked("The log is only the company's word. An auditor can rebuild the model to test it, and signs a certificate.");
+    return notChecked(
+      "The log is only the company's word. An auditor can rebuild the model to test it, and signs a certificate.",
+    );
   }
   const { auditor, date, key, pinned, qualifiers, replaced, added_records } = certificate ?? {};
-  const issued = date && `The certificate is dated ${longDate(date)}${auditor ? `, and names its auditor as ${quoted(auditor)}` : ""}.`;
+  const issued =
+    date &&
+    `The certificate is dated ${longDate(date)}${auditor ? `, and names its auditor as ${quoted(auditor)}` : ""}.`;
   const signer = [
-    key && audit !== "own" && !pinned && `Anyone can make a key, so this does not yet show who signed. The key is ${key}.`,
+    key &&
+      audit !== "own" &&
+      !pinned &&
+      `Anyone can make a key, so this does not yet show who signed. The key is ${key}.`,
     unread.auditor_key && `The key that you gave was not used: ${unread.auditor_key}.`,
   ];
   if (audit in UNCONFIRMED) {

@@ -7,7 +7,10 @@ export const byId = (id) => document.getElementById(id);
 
 /** Others' text may hold characters that reverse a line, or that cannot be seen. */
 export const visible = (text) =>
-  text.replace(HIDDEN_CHARACTERS, (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`);
+  text.replace(
+    HIDDEN_CHARACTERS,
+    (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`,
+  );
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -17,6 +20,7 @@ export function element(tag, properties, ...children) {
 
 /** Quotations and keys are set apart, so that nobody's name can pass for the page's own words. */
 export function sentence(tag, text) {
-  const part = (piece, place) => (place % 2 ? element(piece.startsWith("“") ? "bdi" : "code", {}, piece) : piece);
+  const part = (piece, place) =>
+    place % 2 ? element(piece.startsWith("“") ? "bdi" : "code", { translate: false }, piece) : piece;
   return element(tag, {}, ...text.split(SET_APART).map(part));
 }

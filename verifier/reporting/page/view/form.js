@@ -9,7 +9,9 @@ let formFields = [];
 
 /** What was typed stays while the columns stay the same. */
 export function offerForm(schema) {
-  const fields = schema ? [...schema.columns.map(({ name, kind }) => ({ name, hint: HINTS[kind] })), ...labelFields(schema)] : [];
+  const fields = schema
+    ? [...schema.columns.map(({ name, kind }) => ({ name, hint: HINTS[kind] })), ...labelFields(schema)]
+    : [];
   byId("typing").hidden = !fields.length || fields.length > MOST_FIELDS;
   if (byId("typing").hidden || JSON.stringify(fields) === JSON.stringify(formFields)) return;
   formFields = fields;
@@ -18,7 +20,10 @@ export function offerForm(schema) {
 }
 
 function labelFields({ labels, classes, layout: { task } }) {
-  const hint = { regression: HINTS.number, multilabel: labels.length > 1 ? "yes or no" : "words, with ; between them" }[task];
+  const hint = {
+    regression: HINTS.number,
+    multilabel: labels.length > 1 ? "yes or no" : "words, with ; between them",
+  }[task];
   const options = task === "classification" && classes.length <= MOST_OPTIONS ? classes : null;
   return labels.map((name) => ({ name, hint: hint ?? "", options }));
 }
@@ -38,6 +43,12 @@ export function addFormRow() {
 
 /** The rows in which anything was typed, as a table. */
 export function typedTable() {
-  const rows = [...byId("typed-rows").children].map((row) => [...row.elements].map((control) => control.value));
-  return { names: formFields.map(({ name }) => name), rows: rows.filter((cells) => cells.some(Boolean)), separator: null };
+  const rows = [...byId("typed-rows").children].map((row) =>
+    [...row.elements].map((control) => control.value),
+  );
+  return {
+    names: formFields.map(({ name }) => name),
+    rows: rows.filter((cells) => cells.some(Boolean)),
+    separator: null,
+  };
 }

@@ -1,8 +1,9 @@
 // The page's controls. Whenever the person gives something, everything is judged again.
 import { establish } from "../checks/facts.js";
 import { examineLog } from "../checks/standing.js";
-import { hex } from "../encoding/bytes.js";
+import { fileText, hex } from "../encoding/bytes.js";
 import { attempt } from "../encoding/faults.js";
+import { parseWitnessKey } from "../protocol/cosignatures.js";
 import { canVerify } from "../protocol/hashing.js";
 import { parseKey } from "../protocol/keys.js";
 import { byId, element } from "./elements.js";
@@ -10,7 +11,7 @@ import { ROLES, fileBytes, roleOf } from "./files.js";
 import { addFormRow, offerForm, typedTable } from "./form.js";
 import { showFacts, showSummary } from "./report.js";
 
-const KEY_ROLES = ["key", "auditor_key"];
+const KEY_ROLES = ["key", "auditor_key", "witness_key"];
 const CHOICES = ["decimal", "order"];
 const PAUSE_EVERY = 100; // milliseconds
 
@@ -23,17 +24,21 @@ async function take(chosen, role) {
   setBusy(true);
   for (const file of chosen) {
     const found = role ?? (await roleOf(file));
-    if (KEY_ROLES.includes(found)) byId(found).value = await keyText(file);
+    if (KEY_ROLES.includes(found)) byId(found).value = await keyText(file, found);
     else files.set(found, file);
     if (found === "rows") useRows(null);
+    if (found === "witness_key") byId("witnessing").open = true;
   }
   await check();
   if (!role) byId("summary").scrollIntoView({ block: "nearest" });
 }
 
 /** Anything but a public key is replaced, so that a private key is never shown. */
-async function keyText(file) {
-  const { value } = await attempt(async () => hex(parseKey(await file.slice(0, 4096).text())));
+async function keyText(file, role) {
+  const { value } = await attempt(async () => {
+    const text = fileText(await fileBytes(file, role)).trim();
+    return role === "witness_key" ? (await parseWitnessKey(text)) && text : hex(parseKey(text));
+  });
   return value ?? `not a public key: ${file.name}`;
 }
 
@@ -59,14 +64,21 @@ async function check() {
     for (const id of CHOICES) byId(id).parentElement.hidden = facts.choice !== id && !byId(id).value;
   } catch (error) {
     if (number !== latestCheck) return;
-    showSummary({ tone: "open", headline: "The page could not finish", detail: `This is not an answer. Try another device or browser. (${error})` });
+    showSummary({
+      tone: "open",
+      headline: "The page could not finish",
+      detail: `This is not an answer. Try another device or browser. (${error})`,
+    });
     return setBusy(false, true);
   }
   setBusy(false);
 }
 
 function given() {
-  const loaders = [...files].map(([role, file]) => [role, () => (role === "log" ? examined(file) : fileBytes(file, role))]);
+  const loaders = [...files].map(([role, file]) => [
+    role,
+    () => (role === "log" ? examined(file) : fileBytes(file, role)),
+  ]);
   const texts = [...KEY_ROLES, ...CHOICES].map((id) => [id, byId(id).value.trim()]);
   return { ...Object.fromEntries([...loaders, ...texts]), typed };
 }
@@ -80,7 +92,11 @@ function examined(file) {
     await repaint();
     paused = performance.now();
   };
-  if (!examinedLogs.has(file)) examinedLogs.set(file, fileBytes(file, "log").then((bytes) => examineLog(bytes, progress)));
+  if (!examinedLogs.has(file))
+    examinedLogs.set(
+      file,
+      fileBytes(file, "log").then((bytes) => examineLog(bytes, progress)),
+    );
   return examinedLogs.get(file);
 }
 
@@ -107,7 +123,11 @@ function listFiles() {
       byId("any-file").focus();
       check();
     };
-    const remove = element("button", { type: "button", ariaLabel: `Remove: ${ROLES[role]}`, onclick }, "Remove");
+    const remove = element(
+      "button",
+      { type: "button", ariaLabel: `Remove: ${ROLES[role]}`, onclick },
+      "Remove",
+    );
     return element("li", {}, element("strong", {}, ROLES[role]), element("bdi", {}, file.name), remove);
   };
   byId("files").replaceChildren(...[...files].map(item));
