@@ -1,4 +1,4 @@
-// Does a certificate confirm this request? verification.md, "A receipt", defines the answers.
+// Does a certificate confirm this request? receipts.md defines the answers.
 import { hex, sameBytes } from "../encoding/bytes.js";
 import { continues } from "../protocol/log.js";
 import { listedIn } from "./standing.js";

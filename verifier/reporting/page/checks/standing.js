@@ -1,4 +1,4 @@
-// Was the request honoured, by the log's own account? verification.md, "A receipt", defines the answers.
+// Was the request honoured, by the log's own account? receipts.md defines the answers.
 import { sameBytes } from "../encoding/bytes.js";
 import { Invalid, attempt } from "../encoding/faults.js";
 import { DIGEST } from "../protocol/hashing.js";

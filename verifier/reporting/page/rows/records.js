@@ -9,8 +9,11 @@ import { TEXT_BUCKETS, columnsOf } from "./schema.js";
 import { casefold, clean, fold, keyword, ngrams } from "./words.js";
 
 const MARKERS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NaT", "NULL", "null", "\\N"];
-const TOTAL =
-  /^(grand |sub-?)?(totals?|total[et]|totaal|totaux|sum|summe|suma|somme|gesamt\p{L}*|average|mean|итого|всего|合計|合计|总计|합계)( ?[:(].*)?$/iu;
+const TOTAL = new RegExp(
+  "^(grand |sub-?)?(totals?|total[et]|totaal|totaux|sum|summe|suma|somme|gesamt\\p{L}*|average|mean" +
+    "|итого|всего|合計|合计|总计|합계)( ?[:(].*)?$",
+  "iu",
+);
 const STORED_NAN = 0x7fc00000;
 const CATEGORY_BUCKETS = 127n; // in format 1
 const MOST_CELLS = 500_000;

@@ -10,6 +10,7 @@ export function summaryOf(facts) {
   const summary = (tone, headline, detail) => ({ tone, headline, detail });
   if (facts.genuine === null)
     return summary("open", "The page cannot read this receipt", "That does not mean that it is false.");
+  if (facts.other_key) return summary("no", "This receipt is not signed with the key that you gave", "");
   if (!facts.genuine) return summary("no", "This receipt proves nothing", "The first answer below says why.");
   const unchecked = sentences(
     !facts.key_pinned && "that the company signed the receipt",
@@ -64,6 +65,8 @@ export function notShown(facts) {
     "That no copy of your records remains under another name. An auditor who has your receipt can look for exact copies.",
     "That the company deleted your data elsewhere, or its older models. This is about one model only.",
     "That this model is the one that the company uses.",
+    facts.certificate?.pinned &&
+      "That the auditor's key is the real one. Take it from the auditor, never from the company.",
     facts.status !== null && "That this log is the newest. The page cannot look that up.",
     facts.logged_by
       ? "That the company's dates are exact. A witness shows only that something happened no later than it says."
@@ -75,7 +78,8 @@ export function nextSteps(facts) {
   const { genuine, key_pinned, covers, status, moved, audit, unread } = facts;
   if (facts.other_key) {
     return [
-      "Make sure that the key is the company's key for this model. If it has changed its key since, add its newest log.",
+      "Make sure that the key is the company's key for this model, and not the auditor's.",
+      "If the company has changed its key since, add its newest log.",
       "If the answer stays, ask the company for a receipt under its published key.",
     ];
   }
@@ -88,7 +92,8 @@ export function nextSteps(facts) {
     covers === false &&
       "Check your values for slips. If they are right, ask the company for a receipt that covers them.",
     status === "contradicted" &&
-      "Make sure that this is the newest log of this model. If it is, keep your files, and show them to an auditor or to your data protection authority.",
+      "Make sure that this is the newest log of this model. If it is, keep your files, and " +
+        "show them to an auditor or to your data protection authority.",
     ["rejected", "other-history"].includes(audit) &&
       "Keep all these files, and show them to the auditor or to your data protection authority.",
     status === "pending" &&
@@ -111,7 +116,8 @@ export function nextSteps(facts) {
     facts.joined_later > 0 &&
       "If the company had your data before it first trained this model, give your receipt to an auditor.",
     status === "honoured" && nextAuditStep(facts),
-    "Keep the receipt safe, since the company cannot issue it again. Show it only to an auditor, a lawyer or an authority: whoever has it can test guesses about your data.",
+    "Keep the receipt safe, since the company cannot issue it again. Show it only to an auditor, a lawyer " +
+      "or an authority: whoever has it can test guesses about your data.",
   );
 }
 

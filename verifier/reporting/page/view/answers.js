@@ -52,7 +52,8 @@ export function coversAnswer({ rows, records, covers, uncovered, choice, unread 
     return answer("yes", "Yes", `The receipt names ${which} that you gave.`, extra);
   }
   const exact =
-    "Each value must be just as the company held it. If your age was 37 then, a row with 38 does not match.";
+    "Each value must be just as the company held it. If your age was 37 then, a row with 38 does " +
+    "not match. A curly apostrophe does not match a straight one either.";
   if (uncovered.length === rows)
     return answer("no", "No", "The receipt names none of the rows that you gave.", exact);
   const numbers = [...uncovered.slice(0, 10).map(String), ...(uncovered.length > 10 ? ["more"] : [])];

@@ -27,7 +27,7 @@ export async function fileBytes(file, role) {
 /** By content, since mail programs rename files. Only its name tells an auditor's key from the company's. */
 export async function roleOf(file) {
   const start = await fileBytes(file.slice(0, LARGEST_DOCUMENT)).catch(() => new Uint8Array());
-  if (isLog(start)) return "log";
+  if (isLog(start) || /\.bin$/i.test(file.name)) return "log";
   // Without its zeros, a receipt in UTF-16 is still known, and gets a fitting message.
   const text = new TextDecoder().decode(start).replaceAll("\0", "");
   const [, format] = /"format"\s*:\s*"poul-(\w+)\\?\//.exec(text) ?? [];
