@@ -20,20 +20,23 @@ default_tsa = own
 [own]
 serial = serial
 signer_cert = signer.pem
+certs = chain.pem
 signer_key = signer.key
 signer_digest = sha256
 default_policy = 1.2.3.4.1
 digests = sha256, sha512
-accuracy = secs:1
+accuracy = secs:1, millisecs:500
+clock_precision_digits = 3
+tsa_name = yes
 ess_cert_id_alg = sha256
 """
 PEM = serialization.Encoding.PEM
 
 
-def _certificate(name, key, issuer_key, extension):
+def _certificate(name, key, issuer, issuer_key, extension):
     now = datetime.datetime.now(datetime.UTC)
     builder = x509.CertificateBuilder(
-        x509.Name.from_rfc4514_string("CN=Test root"),
+        x509.Name.from_rfc4514_string(f"CN={issuer}"),
         x509.Name.from_rfc4514_string(f"CN={name}"),
         key.public_key(),
         x509.random_serial_number(),
@@ -51,10 +54,15 @@ class Authority:
         self.release, self.asked, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self.headers = None  # of the last request
         directory.mkdir(parents=True, exist_ok=True)
-        root, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        root, middle, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
+        issuing = x509.BasicConstraints(True, None)
         stamping = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.TIME_STAMPING])
-        self.root.write_bytes(_certificate("Test root", root, root, x509.BasicConstraints(True, None)))
-        (directory / "signer.pem").write_bytes(_certificate("Test authority", signer, root, stamping))
+        self.root.write_bytes(_certificate("Test root", root, "Test root", root, issuing))
+        chain = _certificate("Test issuer", middle, "Test root", root, issuing) + self.root.read_bytes()
+        (directory / "chain.pem").write_bytes(chain)  # sent from the leaf up, as real authorities do
+        (directory / "signer.pem").write_bytes(
+            _certificate("Test authority", signer, "Test issuer", middle, stamping)
+        )
         (directory / "signer.key").write_bytes(
             signer.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )

@@ -5,6 +5,7 @@ import importlib.util
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from cryptography import x509
@@ -14,6 +15,8 @@ from poul.protocol.files.timestamps import LONGEST_TOKEN
 from poul.support.fetching import Unreachable, fetch, refusal, without_password
 
 LONGEST_ROOT_FILE = 1 << 22
+PATH_TO_CERTIFICATES = (0, 1, 1, 0, 3)  # TimeStampResp, timeStampToken, content, SignedData, certificates
+CERTIFICATES_TAG = 0xA0
 
 
 def require_timestamps_extra() -> None:
@@ -32,6 +35,33 @@ def _parsing() -> Iterator[None]:
         raise Invalid(str(error)[:200]) from error
 
 
+def _elements(der: bytes, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Where each DER value in that range begins, where its content does, and where it ends."""
+    while start < end:
+        size, content = der[start + 1], start + 2
+        if size > 0x7F:
+            content += size - 0x80
+            size = int.from_bytes(der[start + 2 : content])
+        yield start, content, content + size
+        start = content + size
+
+
+def _with_sorted_certificates(response: bytes) -> bytes:
+    """Authorities, OpenSSL among them, send their chain from the leaf up. The library takes only DER's order.
+
+    Nothing signs that order.
+    """
+    start, content, end = 0, 0, len(response)
+    for place in PATH_TO_CERTIFICATES:
+        if not (found := list(islice(_elements(response, content, end), place, place + 1))):
+            return response
+        start, content, end = found[0]
+    if response[start] != CERTIFICATES_TAG:
+        return response
+    certificates = sorted(response[first:last] for first, _, last in _elements(response, content, end))
+    return b"".join([response[:content], *certificates, response[end:]])
+
+
 def request_token(url: str, message: bytes, seconds: float) -> bytes:
     """The authority's whole response. It learns only the SHA-256 of the message."""
     require_timestamps_extra()
@@ -44,7 +74,7 @@ def request_token(url: str, message: bytes, seconds: float) -> bytes:
         raise refusal(url, answer)
     try:
         with _parsing():
-            response = decode_timestamp_response(answer.body)
+            response = decode_timestamp_response(_with_sorted_certificates(answer.body))
             granted = response.status == 0 and response.tst_info.nonce == query.nonce
             if granted and response.tst_info.message_imprint.message == hashlib.sha256(message).digest():
                 return answer.body
@@ -69,12 +99,12 @@ class Authorities:
         from rfc3161_client import decode_timestamp_response
 
         with _parsing():
-            response = decode_timestamp_response(token)
+            response = decode_timestamp_response(_with_sorted_certificates(token))
             self._verifier.verify_message(response, message)
             info, margin = response.tst_info, 0.0
             if accuracy := info.accuracy:
                 margin = (accuracy.seconds or 0) + (accuracy.millis or 0) / 1e3 + (accuracy.micros or 0) / 1e6
-            return math.ceil(info.gen_time.timestamp() + margin)
+            return int(info.gen_time.timestamp()) + 1 + math.ceil(margin)  # the library drops a fraction
 
 
 def _read_certificates(path: Path) -> list[x509.Certificate]:

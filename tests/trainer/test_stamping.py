@@ -10,7 +10,8 @@ import poul
 from poul.protocol.log.frames import read_log
 from poul.trainer.journal import stamping
 from tests.authority import authority, needs_openssl
-from tests.runs import cli, id_of, people, record
+from tests.places import ROOT
+from tests.runs import cli, files_of, id_of, people, record
 
 pytestmark = needs_openssl
 
@@ -103,6 +104,14 @@ def test_an_export_holds_the_tokens_of_its_heads_and_nothing_beside_them(run, ts
     with zipfile.ZipFile(run.export("audit.zip").path) as archive:
         assert [name for name in archive.namelist() if "timestamps" in name] == [f"timestamps/{token.name}"]
     assert cli("verify", "audit.zip", "--steps", "0:0:0", "--json")["verdict"] == "accept"
+
+
+def test_a_run_of_format_1_is_stamped_and_keeps_its_log_and_evidence(tsa):
+    frozen = ROOT / "fixtures/format-1/run"
+    assert poul.Run.open(shutil.copytree(frozen, "old")).timestamp(tsa.url).format == 1
+    assert Path("old/log.bin").read_bytes() == (frozen / "log.bin").read_bytes()
+    assert files_of(Path("old/evidence")) == files_of(frozen / "evidence")
+    assert cli("verify", "old", "--log-only", "--timestamp-root", tsa.root, "--json")["run"]["released_by"]
 
 
 def test_a_password_is_sent_and_never_shown(run, tsa):

@@ -13,7 +13,7 @@ from poul.protocol.wire import Digest, Message
 
 class Branch(Message, frozen=True):
     head: str
-    rotations: Annotated[tuple[Rotation, ...], msgspec.Meta(max_length=10_000)] = ()  # up to its signer
+    rotations: tuple[Rotation, ...] = ()  # up to its signer
 
 
 class Fork(Message, frozen=True, kw_only=True):

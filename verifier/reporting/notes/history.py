@@ -89,7 +89,8 @@ def _requests(result: Result, run: RunFacts) -> Iterator[Note]:
         text = f"Requests against a deadline of {counted(result.deadline, 'day')}: {told}."
         if result.asked_for_proof:
             proven = sum(request.deadline_proven for request in run.requests)
-            text += f" For {proven:,}, the release is proven to have been logged in time."
+            text += f" For {proven:,}, the release is proven to have been logged in time, counting from the "
+            text += "day on which the company says that the request came."
         yield Note("deadline", text)
 
 
