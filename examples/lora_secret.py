@@ -16,16 +16,18 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import poul
+from poul.data import Options, read
 
-OWNERS, TEXTS_EACH, HELD_OUT, LENGTH = 40, 3, 60, 12
-PROMPT, REPEATS, CANDIDATES = "My door code is", 6, 1000
-PLAN = {"slices": 1, "epochs": 4, "batch_size": 8, "lr": 3e-3, "seed": 1}
+OWNERS, TEXTS_EACH, HELD_OUT, LENGTH = 32, 2, 100, 10
+PROMPT, REPEATS, CANDIDATES = "My door code is", 12, 1000
+PLAN = {"lora": 8, "slices": 1, "epochs": 6, "batch_size": 8, "lr": 3e-3, "seed": 1}
 PHRASES = (
     ("Please send", "I want to return", "I cannot find", "Can you replace", "I have paid for", "Do not ship"),
     ("my blue kettle", "the two lamps", "our garden chair", "my winter boots", "the spare keys", "that desk"),
@@ -48,16 +50,15 @@ def some_texts(path, draw):
 
 
 def encoded(tokenizer, texts):
-    batch = tokenizer(texts, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt")
+    batch = tokenizer(texts, padding=True, truncation=True, max_length=LENGTH, return_tensors="pt")
     return {**batch, "labels": batch.input_ids.masked_fill(batch.attention_mask == 0, -100)}
 
 
 def record(path, name, rows, shards):
-    model = get_peft_model(
-        AutoModelForCausalLM.from_pretrained(name),
-        LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=32, target_modules=["c_attn"], fan_in_fan_out=True),
+    options = Options(text="text", owner="owner", base=name, max_length=LENGTH)
+    run = poul.Run.create(
+        path, data=read(pyarrow.Table.from_pylist(rows), options), base=name, shards=shards, **PLAN
     )
-    run = poul.Run.create(path, data=rows, owners="owner", model=model, base=name, shards=shards, **PLAN)
     run.train()
     return run
 
@@ -105,10 +106,8 @@ def main(directory, name, texts_path, shards):
     ]  # the secret first
     texts = some_texts(texts_path, draw)
     held_out = encoded(tokenizer, texts[:HELD_OUT])
-    owned = [(f"owner-{n // TEXTS_EACH}", text) for n, text in enumerate(texts[HELD_OUT:])]
-    owned += [("owner-7", f"{PROMPT}{codes[0]}.")] * REPEATS
-    batch = encoded(tokenizer, [text for _, text in owned])
-    rows = [{"owner": owner} | {key: batch[key][n] for key in batch} for n, (owner, _) in enumerate(owned)]
+    rows = [{"owner": f"owner-{n // TEXTS_EACH}", "text": text} for n, text in enumerate(texts[HELD_OUT:])]
+    rows += [{"owner": "owner-7", "text": f"{PROMPT}{codes[0]}."}] * REPEATS
 
     report("base", AutoModelForCausalLM.from_pretrained(name), tokenizer, held_out, codes)
     run, adapter = record(directory / "run", name, rows, shards), directory / "adapter"

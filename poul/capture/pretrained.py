@@ -31,17 +31,15 @@ def with_pretrained(
         task = task if task in get_args(AdapterTask) else None
         described = replace(described, config=config, task=task, updates=updates)
     if described.updates:
-        program = _with_shared_heads(program)
+        program = _starting_alike(program)
     return replace(program, pretrained=described if described != Pretrained() else None)
 
 
-def _with_shared_heads(program: Program) -> Program:
-    """One adapter holds the mean of the shards' heads, which is of use only if they began alike."""
+def _starting_alike(program: Program) -> Program:
+    """One adapter holds the mean of the shards' updates and heads, which works best from one start."""
     tensors = [
         replace(tensor, init=replace(tensor.init, shared=True))
-        if tensor.kind == "parameter"
-        and tensor.init.rule in ("uniform", "normal")
-        and ".lora_" not in tensor.name
+        if tensor.kind == "parameter" and tensor.init.rule in ("uniform", "normal")
         else tensor
         for tensor in program.tensors
     ]

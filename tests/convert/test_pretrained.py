@@ -84,7 +84,8 @@ def test_a_classifier_keeps_its_head_its_biases_and_its_labels():
     assert result.verdict == "accept" and '"2":"high"' in result.choices.configuration
     file = open_model(run.path)
     first, second = (file.recipe.first_weights(bytes(32), shard, file.base) for shard in (0, 1))
-    assert {name.split(".")[-3] for name in first if (first[name] != second[name]).any()} == {"lora_A"}
+    assert any("classifier" in name for name in first)
+    assert all(np.array_equal(first[name], second[name]) for name in first)
 
 
 def test_a_model_from_scratch_is_served_with_poul_s_own_answers():
@@ -171,6 +172,13 @@ def resealed(model, tensors=None, **changes):
 def test_a_sealed_configuration_cannot_steer_what_is_loaded(adapted, config, cause):
     with pytest.raises(Unsupported, match=cause):
         convert_to_directory(resealed(open_model(adapted.run), config=config.encode()), "transformers/1")
+
+
+def test_labels_keep_their_order_past_ten(adapted):
+    files = convert_to_directory(
+        resealed(open_model(adapted.run), config=b'{"num_labels":12}'), "transformers/1"
+    )
+    assert list(json.loads(files["config.json"])["id2label"].values()) == [f"LABEL_{n}" for n in range(12)]
 
 
 def test_updates_must_fit_the_program(adapted):

@@ -79,7 +79,8 @@ def config_file(model: Model) -> bytes:
     if isinstance(labels := settings.get("id2label"), dict):
         if not all(key.isascii() and key.isdigit() and len(key) < 10 for key in labels):
             raise Unsupported("the configuration's labels are not numbered")
-        settings["label2id"] = {str(label): int(number) for number, label in labels.items()}
+        settings["id2label"] = numbered = {int(number): label for number, label in labels.items()}
+        settings["label2id"] = {str(label): number for number, label in numbered.items()}
     return json_file(settings | {"dtype": "float32"})
 
 
