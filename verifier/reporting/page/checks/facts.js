@@ -1,5 +1,5 @@
-// Everything that the given files establish, as plain data. It has the keys of `poul receipt --json`, where null
-// means "not checked". `unread` says, for each thing that was given and could not be used, why not.
+// Everything that the given files establish, as plain data. It has the keys of `poul receipt --json`, where
+// null means "not checked". `unread` says, for each thing that was given and could not be used, why not.
 import { hex } from "../encoding/bytes.js";
 import { Invalid, attempt } from "../encoding/faults.js";
 import { openCertificate } from "../protocol/certificate.js";
@@ -15,18 +15,28 @@ import { standingOf } from "./standing.js";
 import { readCosigned, witnessOf } from "./witness.js";
 
 const NOTHING_CHECKED = {
-  ...{
-    genuine: null,
-    reason: null,
-    key: null,
-    key_pinned: false,
-    entry: null,
-    received: null,
-    records: null,
-  },
-  ...{ owner: null, ids: [], rows: null, covers: null, uncovered: [], status: null, released: null },
-  ...{ added_records: 0, joined_later: 0, moved: false, witnessed: null, logged_by: null, released_by: null },
-  ...{ audit: null, certificate: null },
+  genuine: null,
+  reason: null,
+  key: null,
+  key_pinned: false,
+  entry: null,
+  received: null,
+  records: null,
+  owner: null,
+  ids: [],
+  rows: null,
+  covers: null,
+  uncovered: [],
+  status: null,
+  released: null,
+  added_records: 0,
+  joined_later: 0,
+  moved: false,
+  witnessed: null,
+  logged_by: null,
+  released_by: null,
+  audit: null,
+  certificate: null,
 };
 
 /**

@@ -21,6 +21,7 @@ let typed = null;
 let latestCheck = 0;
 
 async function take(chosen, role) {
+  latestCheck++; // one that is under way no longer counts
   setBusy(true);
   for (const file of chosen) {
     const found = role ?? (await roleOf(file));
