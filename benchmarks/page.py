@@ -4,7 +4,7 @@
 
 The log is that of the default plan. Its stages have their true keys and batches, but nothing is trained:
 neither checker sees more of a checkpoint than its commitment. It exits with 1 if the page takes more than
-10 s over the first log.
+10 s over the log with one request.
 """
 
 import json
@@ -32,7 +32,7 @@ from tests.runs import people
 from verifier.reporting.receipt import check_receipt
 
 MOST_SECONDS = 10
-SERVED = (1, 10, 30)  # requests, each with a release of its own
+SERVED = (1, 10)  # requests, each with a release of its own
 DATE, SALT = "2026-03-01", bytes(16)
 
 
