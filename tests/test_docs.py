@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from poul.cli import COMMANDS
 from poul.trainer.settings import FILE_ONLY, Settings
+from tests.browser import CHROMIUM, ask_page
 from tests.places import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -30,17 +32,39 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_guides_commands_run(tmp_path):
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL))
+def run_script(script):
+    """The service gets a free port, and is stopped even if a command fails."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        script = script.replace("8080", str(probe.getsockname()[1]))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-euc", script], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    return subprocess.run(
+        ["bash", "-euc", f"trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT\n{script}"],
+        env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
+        capture_output=True,
+        text=True,
+        timeout=1800,
     )
+
+
+def test_the_guides_commands_run(tmp_path):
+    done = run_script("\n".join(re.findall(r"```sh\n(.*?)```", (DOCS / "guide.md").read_text(), re.DOTALL)))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(re.findall(r"^accept", done.stdout, re.MULTILINE)) == 3
+    assert len(re.findall(r"^accept", done.stdout, re.MULTILINE)) == 4
     assert "OVERDUE" in done.stdout and "audit.zip of" in done.stdout and "Warning" not in done.stderr
     assert json.loads((tmp_path / "certificate.json").read_text()) and (tmp_path / "report.html").exists()
     assert len(list((tmp_path / "receipts").iterdir())) == 6
+    assert Path("deployed.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+    if CHROMIUM:
+        files = (
+            "receipt.json",
+            "log.bin",
+            "mine.csv",
+            "certificate.json",
+            "company.key.pub",
+            "auditor.key.pub",
+        )
+        seen = ask_page(*files, url=(tmp_path / "check.html").as_uri())
+        assert seen.headline.startswith("Your records are out of this model"), seen.text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
