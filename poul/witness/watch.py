@@ -38,7 +38,7 @@ class Watch:
         self.latest, self._written = self._read_cosignatures()
         if self.latest and not any(map(self.latest.is_signed_by, self.copy.outline.keys)):
             raise InputError(f"{self._stored} is missing or damaged; put a copy of the company's log there")
-        if not self._keep(self.latest and self.copy.fork_from(self.copy.branch(self.latest))):
+        if not (self.latest and self._keep(self.copy.fork_from(self.copy.branch(self.latest)))):
             self._cosign(heads)  # those that a crash held back
 
     @property
