@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -132,8 +133,22 @@ def _checked(program: Program, plan: Plan) -> Program:
         return load_program(wire.encode(program), plan)
     except (Invalid, Undecidable) as error:
         cause, _, advice = str(error).partition("; if you expect")
-        remedy = "; use a smaller model, shorter sequences or a smaller batch_size" if advice else ""
+        remedy = f"; {_smaller_step(program, plan)}" if advice else ""
         raise InputError(f"the model cannot be recorded: {cause}{remedy}") from error
+
+
+def _smaller_step(program: Program, plan: Plan) -> str:
+    shorter = "a lower max_length" if program.cut else "shorter sequences"
+    stored, batch = wire.encode(program), plan.batch_size
+    for parts in (n for n in range(plan.micro_batches + 1, batch + 1) if not batch % n and not plan.privacy):
+        with suppress(Invalid, Undecidable):
+            load_program(stored, replace(plan, micro_batches=parts))
+            return (
+                f"split each batch of {batch:,} with micro_batches={parts} (in Transformers, "
+                f"per_device_train_batch_size={batch // parts} and gradient_accumulation_steps={parts}), "
+                f"or use {shorter}"
+            )
+    return f"use a smaller model, {shorter} or a smaller batch_size"
 
 
 def _updated(training: Graph) -> set[str]:

@@ -1,7 +1,7 @@
 """Trains a run with the Transformers `Trainer`. Each stage is one of its epochs."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -216,13 +216,26 @@ class _Batches:
     def _check(self, batch: object) -> None:
         if not isinstance(batch, Mapping):
             raise InputError("the Trainer needs items that are dicts; seal the run with such a data set")
-        rows = zip(*(tensor.tolist() for tensor in batch.values()), strict=True)
-        collated = self._collator([dict(zip(batch, row, strict=True)) for row in rows])
-        if collated.keys() != batch.keys() or not all(same(collated[n], t) for n, t in batch.items()):
+        cut = self._adopted.loop.program.cut
+        if not all(map(self._is_kept, _texts(batch, cut) if cut else [batch])):
             refuse(
                 ["the data collator changes the batches: mask, shift or pad the data set before Run.create"]
             )
         self._checked = True
+
+    def _is_kept(self, batch: Mapping[str, torch.Tensor]) -> bool:
+        rows = zip(*(tensor.tolist() for tensor in batch.values()), strict=True)
+        collated = self._collator([dict(zip(batch, row, strict=True)) for row in rows])
+        for name in self._adopted.loop.program.cut if collated.keys() == batch.keys() else ():
+            collated[name] = collated[name][:, : batch[name].shape[1]]
+        return collated.keys() == batch.keys() and all(same(collated[n], t) for n, t in batch.items())
+
+
+def _texts(batch: Mapping[str, torch.Tensor], cut: Sequence[str]) -> Iterator[dict[str, torch.Tensor]]:
+    """Each as a batch of one, without poul's padding, for which the collator may have another token."""
+    for row, mask in enumerate(batch[cut[0]]):
+        length = int(mask.nonzero().max()) + 1 if mask.any() else len(mask)
+        yield {n: t[row : row + 1, :length] if n in cut else t[row : row + 1] for n, t in batch.items()}
 
 
 class _StagesAsEpochs(TrainerCallback):

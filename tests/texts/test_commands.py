@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import poul
+from poul.data import Options, read
 from tests.runs import cli
 
 transformers = pytest.importorskip("transformers")
@@ -120,3 +121,13 @@ def test_options_that_do_not_fit_are_refused(encoder, options, cause):
     data = saved(Path("texts.jsonl"), messages(range(8)))
     assert cause in cli("record", data, "--out", "run", *COLUMNS, "--base", encoder, *options, code=2).stderr
     assert not Path("run").exists()
+
+
+def test_records_of_another_tokenizer_cannot_be_added(head, encoder, decoder):
+    other = shutil.copytree(encoder, Path("other"))
+    shutil.copy(decoder / "tokenizer.json", other)
+    records = read(messages(range(30, 34)), Options(text="text", label="topic", id="id", base=other))
+    with pytest.raises(poul.InputError, match="another tokenizer"):
+        poul.Run.open(shutil.copytree(head, "run")).add(records)
+    with pytest.raises(poul.InputError, match="not the one that the run was sealed with"):
+        poul.Run.create("new", data=records, base=encoder)

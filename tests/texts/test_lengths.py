@@ -25,7 +25,15 @@ def test_a_causal_model_takes_bare_token_lists_of_any_length(decoder):
             "run", data=data, model=model, base=decoder, shards=1, slices=1, **settings(model, args)
         )
     other = twin(run)
-    trainer = Trainer(model, args, run=run)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(decoder / "tokenizer.json"), pad_token="[PAD]"
+    )
+    tokenizer.mask_token = "[UNK]"
+    masking = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=1.0)
+    with pytest.raises(poul.InputError, match="collator"):
+        Trainer(model, args, run=run, data_collator=masking).train()
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False, pad_to_multiple_of=8)
+    trainer = Trainer(model, args, run=run, data_collator=collator)
     trainer.train()
     assert trainer.outcome.model_digest == other.train().model_digest
 
@@ -42,9 +50,9 @@ def test_a_causal_model_takes_bare_token_lists_of_any_length(decoder):
 
 
 class Bag(nn.Module):
-    def __init__(self):
+    def __init__(self, width=2):
         super().__init__()
-        self.words = nn.Embedding(10, 2, padding_idx=0)
+        self.words = nn.Embedding(10, width, padding_idx=0)
 
     def forward(self, ids):
         return self.words(ids).sum(1)
@@ -52,10 +60,18 @@ class Bag(nn.Module):
 
 def test_tuples_are_padded_with_zeros_and_the_user_is_told():
     data = [(ids, n % 2) for n, ids in enumerate(lists([1, 2, 3, 4]))]
-    run = poul.Run.create("run", data=data, model=Bag(), max_length=6, shards=1, slices=1)
+    with pytest.warns(UserWarning, match="full length"):
+        run = poul.Run.create("run", data=data, model=Bag(), max_length=6, shards=1, slices=1)
     assert any("padded with 0 to 6 tokens" in warning for warning in run.warnings)
     run.train()
     model = poul.load("run")
     assert torch.equal(model([[4, 5]]), model(torch.tensor([[4, 5, 0, 0, 0, 0]])))
     with pytest.raises(poul.InputError, match="whole numbers"):
         model([[0.5]])
+
+
+def test_a_batch_that_is_too_large_gets_the_split_that_fits():
+    data = [(ids, n % 2) for n, ids in enumerate(lists([1, 2]))]
+    plan = {"max_length": 32, "shards": 1, "batch_size": 1024}  # 2**29 embedded elements, just too many
+    with pytest.raises(poul.InputError, match="each batch of 1,024 with micro_batches=2 "):
+        poul.Run.create("run", data=data, model=Bag(2**14), **plan)

@@ -56,8 +56,8 @@ def add_roster(
     ledger, index, first = writer.ledger, writer.ledger.index, writer.book.membership.count
     if _meaning(records.schema) != _meaning(ledger.schema):
         raise InputError(
-            "the new records do not have the fields, columns and classes that the run was sealed with; "
-            "read them with poul.data.read_as"
+            "the new records do not have the fields, columns and classes that the run was sealed with, "
+            "or have another tokenizer; read them with poul.data.read_as"
         )
     intake = Intake(writer.paths, index, len(writer.book.rosters), ledger.entropy)
     try:
@@ -135,4 +135,4 @@ def _warnings(ledger: Ledger, intake: Intake, numbered: bool) -> list[str]:
 
 
 def _meaning(schema: Schema) -> object:
-    return schema.layout, schema.classes, schema.columns
+    return schema.layout, schema.classes, schema.columns, schema.tokens, schema.padding
