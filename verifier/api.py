@@ -15,7 +15,7 @@ from poul.protocol.log.entries import as_rows
 from poul.protocol.log.signing import Head
 from poul.support.documents import read_challenge, read_receipt
 from poul.support.keys import load_public_key
-from poul.support.pretrained import base_directory, hub_name, remembered
+from poul.support.pretrained import base_directory, hub_name, is_directory, remembered
 from poul.support.tasks import Progress
 from poul.support.timestamps import Authorities
 from poul.support.witness_files import Witness, read_witnesses
@@ -101,7 +101,7 @@ def verify(
     if workers < 1:
         raise InputError("the number of workers must be at least 1")
     with open_bundle(Path(log), limits) as bundle, Pool(workers, scheduler, bundle.path) as pool:
-        if any(map(is_digest, options.base)) and (last := remembered(bundle.path)) and last.is_dir():
+        if any(map(is_digest, options.base)) and (last := remembered(bundle.path)) and is_directory(last):
             options = replace(options, remembered=last)
         audit = Audit(bundle, options, Scheduling(pool, progress))
         verification.run(audit)

@@ -9,12 +9,19 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from poul.engine.network.program.program import Program
+from poul.engine.network.program.tensors import Tensor
 from poul.protocol.pretrained import CONFIG, MOST_CONFIG_BYTES, AdapterTask, Pretrained, Update
 from poul.support.pretrained import pin_files
+from poul.support.wording import listing
 
 UNSEALED = ("_name_or_path", "transformers_version", "dtype", "label2id")  # a conversion derives the last two
 # With any of these, an adapter is more than a sum of products.
 BEYOND_LORA = ("lora_bias", "layer_replication", "target_parameters", "trainable_token_indices")
+
+DRAWN = (
+    "the frozen parameters {} are not in the base, so they are drawn at random and never trained. "
+    "Check that the model was loaded from this base, and has not been changed since"
+)
 
 
 def with_pretrained(
@@ -30,16 +37,27 @@ def with_pretrained(
         task = getattr(adapters[0].task_type, "value", adapters[0].task_type) if adapters else None
         task = task if task in get_args(AdapterTask) else None
         described = replace(described, config=config, task=task, updates=updates)
+    if program.base_digests and (drawn := _drawn_and_frozen(program)):
+        warnings.warn(DRAWN.format(listing(drawn)), stacklevel=4)
     if described.updates:
         program = _starting_alike(program)
     return replace(program, pretrained=described if described != Pretrained() else None)
+
+
+def _drawn_and_frozen(program: Program) -> list[str]:
+    used = {node.name for node in program.prediction.nodes if node.op == "tensor"}
+    return [t.name for t in program.tensors if t.name in used and t.kind == "frozen" and _is_drawn(t)]
+
+
+def _is_drawn(tensor: Tensor) -> bool:
+    return tensor.init.rule in ("uniform", "normal")
 
 
 def _starting_alike(program: Program) -> Program:
     """One adapter holds the mean of the shards' updates and heads, which works best from one start."""
     tensors = [
         replace(tensor, init=replace(tensor.init, shared=True))
-        if tensor.kind == "parameter" and tensor.init.rule in ("uniform", "normal")
+        if tensor.kind == "parameter" and _is_drawn(tensor)
         else tensor
         for tensor in program.tensors
     ]

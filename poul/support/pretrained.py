@@ -1,5 +1,6 @@
 """A pretrained model's published files, which trainer and auditor each bring themselves."""
 
+import codecs
 import os
 import re
 import sys
@@ -68,11 +69,12 @@ def _download(name: str, weights: bool) -> Path:
 
 def published_tensors(place: Path) -> Iterator[tuple[bytes, NDArray[Any]]]:
     """Of a safetensors file or a directory of them. By digest, since loading renames tensors."""
-    for path in sorted(filter(_is_weights, place.iterdir())) if place.is_dir() else [place]:
-        try:
+    path = place
+    try:
+        for path in sorted(filter(_is_weights, place.iterdir())) if place.is_dir() else [place]:
             yield from ((tensor_digest(array), array) for array in _arrays(path))
-        except (safetensors.SafetensorError, OSError) as error:
-            raise InputError(f"the base {path} is not a safetensors file ({error})") from error
+    except (safetensors.SafetensorError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"the base {path} is not a safetensors file ({error})") from error
 
 
 def _is_weights(path: Path) -> bool:
@@ -126,7 +128,17 @@ def _small_file(path: Path, most: int = MOST_FILE_BYTES) -> bytes | None:
 
 def remembered(run: Path) -> Path | None:
     stored = (_small_file(run / POINTER, MOST_POINTER_BYTES) or b"").replace(b"\0", b"")
-    return Path(os.fsdecode(stored)) if stored else None
+    stored = stored.removeprefix(codecs.BOM_UTF8).strip(b"\r\n")  # as an editor leaves it
+    with suppress(UnicodeError):
+        return Path(os.fsdecode(stored)) if stored else None
+    return None
+
+
+def is_directory(path: Path) -> bool:
+    """Even for a path that is too long, or out of reach."""
+    with suppress(OSError):
+        return path.is_dir()
+    return False
 
 
 class Published:
@@ -144,7 +156,7 @@ class Published:
     def directory(self) -> Path:
         if self._given is not None:
             return base_directory(self._given)
-        if self._last and self._last.is_dir():
+        if self._last and is_directory(self._last):
             return self._last
         if cached := _cached(self._pretrained.name):
             return cached
@@ -181,7 +193,7 @@ class Published:
     def _remedy(self) -> str:
         name = self._pretrained.name
         again = f"Get the same revision of {name} again" if name else "Get it again from its publisher"
-        return f"{again} or from a backup, and name its directory with --base (in Python, base=)"
+        return f"{again} or from a backup, and name its directory with --base, as in `poul repair RUN --base DIR`"
 
 
 class Lazy(Mapping[bytes, NDArray[Any]]):

@@ -13,9 +13,11 @@ from safetensors.torch import load_file, save_file
 
 import poul
 import verifier
+from poul.engine.model import read_model
 from poul.support.pretrained import hub_name, published_digests
 from tests.convert.language import TOKENS, publish_gpt2
-from tests.runs import cli, files_of
+from tests.runs import cli, files_of, people
+from verifier.core.opened.base import base_digest
 
 BARRED = """
 import sys
@@ -94,6 +96,23 @@ def test_pinned_files_are_the_trainer_s_word_until_they_are_compared(moved):
         "tokenizer.json"
         in cli("convert", "run", "--to", "peft", "--out", "x", "--base", "published", code=2).stderr
     )
+
+
+@pytest.mark.parametrize("pointer", ["junk", "x" * 300, "\ufeff{}\r\n"], ids=["junk", "long", "edited"])
+def test_whatever_the_run_remembers_ends_in_a_verdict(moved, pointer):
+    Path("junk").mkdir()
+    Path("junk/model.safetensors").write_bytes(b"junk")
+    Path("run/base.path").write_bytes(pointer.format(Path("base").resolve()).encode())
+    verdict = verifier.verify("run", base=base_digest(read_model(moved.path).recipe)).verdict
+    assert verdict == ("accept" if "{}" in pointer else "inconclusive")
+
+
+def test_a_frozen_weight_that_the_base_lacks_is_named():
+    model = torch.nn.Sequential(torch.nn.Linear(6, 3), torch.nn.Linear(3, 2))
+    Path("base").mkdir()
+    save_file({"bias": model[0].requires_grad_(False).bias.data}, "base/model.safetensors")
+    with pytest.warns(UserWarning, match="'0.weight' are not in the base"):
+        poul.Run.create("run", data=people(), model=model, base="base", shards=1, slices=1)
 
 
 def test_an_auditor_who_lacks_the_base_fails_no_challenge(moved):

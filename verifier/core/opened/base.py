@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from poul.engine.learner import Recipe
-from poul.protocol.errors import Undecidable
+from poul.protocol.errors import InputError, Undecidable
 from poul.protocol.hashing import tagged
 from poul.support.pretrained import find_files, find_tensors, published_digests
 from verifier.result import Finding
@@ -47,7 +48,10 @@ def unaccepted_base(recipe: Recipe, accepted: Sequence[str | Path]) -> Finding |
 
 def outside_tensors(recipe: Recipe, places: Sequence[Path]) -> dict[bytes, NDArray[Any]]:
     """The auditor brings these, so their lack is no `Missing`, which could fail a challenge."""
-    found = find_tensors(places, recipe.base_digests)
+    found = {}
+    for place in places:
+        with suppress(InputError):  # one of them may be the trainer's
+            found |= find_tensors([place], recipe.base_digests)
     if len(found) < len(recipe.base_digests):
         raise Undecidable("the run holds no copy of its base, so nothing is replayed until --base gives it")
     return found
