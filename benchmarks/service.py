@@ -41,7 +41,7 @@ def spread(seconds: list[float]) -> str:
 @click.option("--clients", default=20)
 @click.option("--kills", default=5)
 @click.option("--owners", default=10_000, help="With two records each.")
-@click.option("--epochs", default=60, help="Enough that one retraining outlasts the requests.")
+@click.option("--epochs", default=25, help="Enough that one retraining outlasts the requests.")
 @click.option("--seed", default=0, help="Of the kills.")
 def main(requests: int, clients: int, kills: int, owners: int, epochs: int, seed: int) -> None:
     with tempfile.TemporaryDirectory() as directory:

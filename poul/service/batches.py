@@ -51,7 +51,8 @@ class Batches:
         self._retry_at.clear()
 
     def work(self) -> None:
-        for step, action in ((RETRAINING, self._retrain), (DEPLOYING, self._finish)):
+        """A release is finished before the next retraining begins, so a steady flow delays no deployment."""
+        for step, action in ((DEPLOYING, self._finish), (RETRAINING, self._retrain)):
             if time.time() < self._retry_at.get(step, 0) or self._stop.is_set():
                 continue
             try:

@@ -26,7 +26,7 @@ from poul.trainer.operations.status import one_month_after
 from poul.trainer.store import disk
 from poul.trainer.train.coordinator import require_compute
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.5
 MINUTE = 60
 
 

@@ -2,14 +2,16 @@
 
 import datetime
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import verifier
 from poul.service import batches
+from poul.service.service import Service
 from poul.trainer.journal.writer import locked, today
 from poul.trainer.store.paths import Paths
 from tests.runs import id_of
-from tests.service.serving import TOKEN, ask, erasure, eventually, saved, serving, status_of
+from tests.service.serving import TOKEN, ask, erasure, eventually, saved, serving, settings_for, status_of
 
 
 def test_requests_wait_for_the_interval_and_share_one_retraining(run, retrainings):
@@ -21,6 +23,15 @@ def test_requests_wait_for_the_interval_and_share_one_retraining(run, retraining
         eventually(lambda: all(status_of(client, answer) == "completed" for answer in answers))
     receipts = [saved(*answer["receipts"], f"{n}.json") for n, answer in enumerate(answers)]
     assert retrainings == ["run"] and verifier.verify(run.path, receipts=receipts).verdict == "accept"
+
+
+def test_a_release_is_deployed_before_the_next_retraining(run, retrainings):
+    with closing(Service(settings_for(run, after_release="echo >> deployments"))) as service:
+        run.forget(ids=id_of(1))
+        run.forget(ids=id_of(2), defer=True, received="2026-01-12")
+        for _ in range(2):
+            service.batches[0].work()
+    assert retrainings == ["run"] and Path("deployments").read_text() == "\n\n"
 
 
 def test_a_near_deadline_starts_the_batch_early(run, retrainings):

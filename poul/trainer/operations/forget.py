@@ -167,7 +167,10 @@ def _read_records(writer: Writer, positions: Indices) -> tuple[Bytes, Bytes]:
         path for shard in set(shards) for path in reversed(evidence_files.records_files(root, shard))
     )
     files = (evidence_files.find_slice(path, width) for path in chain(set(homes), elsewhere, set(homes)))
-    sources = chain(_waiting(writer.ledger, positions), files)
+    # Hashing just the wanted records is enough, unless a file's list of positions is damaged.
+    at_home = filter(None, (evidence_files.find_slice(path, width) for path in set(homes)))
+    wanted = (held.select(np.isin(held.positions, positions)) for held in at_home)
+    sources = chain(_waiting(writer.ledger, positions), wanted, files)
     salts, rows, found = evidence_files.gather(sources, book.membership.commitments[positions], width)
     if not found.all():
         raise InputError(writer.inspection.lost(homes[int(found.argmin())], int((~found).sum())).describe())
