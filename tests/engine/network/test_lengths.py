@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from poul.engine.fast.network import learner as fast
-from poul.engine.network.program.graph import Node
+from poul.engine.network.program.graph import Graph, Node
 from poul.engine.network.program.lengths import Cuts, at_length
 from poul.engine.network.program.program import load_program
 from poul.engine.network.program.versions import needs_format_2
@@ -95,6 +95,26 @@ def test_a_length_at_which_a_rule_breaks_or_a_size_grows_is_not_used(node):
     learners = learner(program, steps, base=base), fast.FastLearner(program, steps, base)
     learners[1].initialise(KEY, 0)
     assert len({each.step(rows_of(program, BATCHES[0]), KEY, 0, 1.0) for each in learners}) == 1
+
+
+def test_a_feature_that_swells_at_a_shorter_length_is_not_made():
+    program, base = captured(Classifier, True)
+    swelling = Node("full", ints=(1, 1), reals=(0.0,), growth=((0, 0), (-(2**60), 0)))
+    outputs = program.encoder.outputs | {"unread": len(program.encoder.nodes)}
+    program = replace(program, encoder=Graph((*program.encoder.nodes, swelling), outputs))
+    trained = learner(load_program(wire.encode(program), plan()), plan(), base=base)
+    assert trained.prepare(rows_of(program, BATCHES[0]))["unread"].shape == (4, 1)
+
+
+@pytest.mark.parametrize(("frozen", "script"), [(False, "MicroBatch"), (True, "Encoding")])
+def test_a_step_that_cannot_be_planned_is_taken_on_the_reference(frozen, script, monkeypatch):
+    (program, base), steps = captured(Tagger, frozen), plan(batch_size=4)
+    learners = learner(program, steps, base=base), fast.FastLearner(program, steps, base)
+    learners[1].initialise(KEY, 0)
+    for step, lengths in enumerate(BATCHES):
+        assert len({each.step(rows_of(program, lengths), KEY, step, 1.0) for each in learners}) == 1
+        monkeypatch.setattr(fast, script, None)
+    assert same_state(*(each.state() for each in learners))
 
 
 def test_what_may_be_cut_and_what_may_grow():

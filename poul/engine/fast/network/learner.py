@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from poul.engine.context import KERNEL_THREADS
+from poul.engine.context import KERNEL_THREADS, controlled
 from poul.engine.fast.network.memory import Array, Memory, lasting
 from poul.engine.fast.network.optimizer import FastOptimizer
 from poul.engine.fast.network.planner import Encoding, MicroBatch
@@ -19,7 +19,7 @@ from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, Program
 from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, Stepping, check_loadable, mean_loss
-from poul.protocol.errors import LimitExceeded
+from poul.protocol.errors import LimitExceeded, PoulError
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Type
@@ -38,6 +38,10 @@ def _memory_explained() -> Iterator[None]:
         raise LimitExceeded("the program needs more memory than this machine has") from error
 
 
+class _Unplanned(Exception):
+    """No script could be written."""
+
+
 class FastLearner(Stepping):
     def __init__(self, program: Program, plan: Plan, base: Base = NO_BASE) -> None:
         super().__init__(program, plan, self._encode)
@@ -52,6 +56,7 @@ class FastLearner(Stepping):
             MODEL_PREFIX + t.name: self.tensors[t.name] for t in program.tensors if t.kind != "frozen"
         }
         self._live |= self.scaling.fitted | self.optimizer.live
+        self._reference: Stepping | None = None
         self._planned: dict[object, Any] = {}
         self._memory, self._threads = Memory(), 1
         self._settle()
@@ -81,6 +86,8 @@ class FastLearner(Stepping):
                 loss = self._differentiate(rows, key, step)
             except OutOfRange as error:
                 return self._skip(str(error))
+            except _Unplanned:
+                return self._step_on_reference(rows, key, step, rate)
             sound = all(np.isfinite(buffer).all() for buffer in self._buffers.values())
             return self._finish(loss, sound, lambda: self.optimizer.update(rate))
 
@@ -93,6 +100,23 @@ class FastLearner(Stepping):
             return planned
 
         return self._script((size, program.length), plan)
+
+    def _step_on_reference(self, rows: Bytes, key: bytes, step: int, rate: float) -> float:
+        """Whatever keeps a length or the encoder from being planned, it may not stop an erasure."""
+        from poul.engine.network.learner import NetworkLearner
+
+        self.discard()
+        with controlled(threads=KERNEL_THREADS.get()):
+            slow = self._reference = self._reference or NetworkLearner(
+                self.program, self.plan, base=self._base
+            )
+            if slow.features and self.features:
+                slow.features.known = self.features.known
+            slow.load(self.state())
+            loss = slow.step(rows, key, step, rate)
+        self.load(slow.state())
+        self.skipped_because = slow.skipped_because or self.skipped_because
+        return loss
 
     def _encode(self, program: Program, batch: Mapping[str, Array]) -> Iterator[Encoded]:
         def plan(script: Script) -> Encoding:
@@ -112,7 +136,12 @@ class FastLearner(Stepping):
         if threads != self._threads or (key not in self._planned and len(self._planned) >= MOST_SCRIPTS):
             self._planned, self._memory, self._threads = {}, Memory(), threads
         if key not in self._planned:
-            self._planned[key] = plan(Script(threads, self._memory))
+            try:
+                self._planned[key] = plan(Script(threads, self._memory))
+            except (PoulError, MemoryError):
+                raise
+            except Exception as error:
+                raise _Unplanned(f"{type(error).__name__}: {error}") from error
         planned: T = self._planned[key]
         return planned
 

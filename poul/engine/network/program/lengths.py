@@ -95,7 +95,7 @@ class Cuts:
         self._checked = lru_cache(KEPT_LENGTHS)(self._check)
 
     def for_step(self, length: int, batch: int) -> Program:
-        return self._checked(length, step_typing, batch)
+        return self._checked(length, _step_typings, batch)
 
     def for_encoder(self, length: int) -> Program:
         return self._checked(length, _encoder_typings)
@@ -116,6 +116,10 @@ class Cuts:
                 if any(size > most for size, most in zip(shape, bound, strict=True)):
                     return self._program
         return cut
+
+
+def _step_typings(program: Program, batch: int) -> tuple[Typing, ...]:
+    return *step_typing(program, batch), *(_encoder_typings(program) if program.encoder else ())
 
 
 def _encoder_typings(program: Program) -> tuple[Typing]:
