@@ -13,7 +13,7 @@ from poul.capture.abstention import with_abstention
 from poul.capture.calling import synthetic_batch
 from poul.capture.checks.agreement import check_agreement
 from poul.capture.checks.gradients import Loss, gradient_problem
-from poul.capture.encoders import with_encoder
+from poul.capture.encoders import chosen_features, with_encoder
 from poul.capture.exportable import plain_paths
 from poul.capture.graphs import Capture
 from poul.capture.lengths import NotCut, fields_to_cut
@@ -72,7 +72,9 @@ def capture(
 
     def attempt(fields: tuple[str, ...]) -> tuple[Capture, Program, dict[bytes, NDArray[Any]]]:
         capturing = Capture(model, layout, loss is None, outputs, fields)
-        return capturing, *_program(capturing, layout, plan, loss, class_weights, pretrained, init or {})
+        return capturing, *_program(
+            capturing, layout, plan, loss, class_weights, pretrained, init or {}, encode_once
+        )
 
     with controlled(), ordinary_tensors(model), plain_paths(model, layout):
         try:
@@ -85,8 +87,7 @@ def capture(
             warnings.warn(NOT_CUT.format(cause), stacklevel=4)
         if abstain is not False and plan.shards > 1 and not plan.privacy:
             program = with_abstention(program)
-        if encode_once is not False:
-            program = with_encoder(program, plan, capturing.stored.tensors, capturing.largest, encode_once)
+        program = with_encoder(program, plan, capturing.stored.tensors, capturing.largest, encode_once)
         return _checked(program, plan), base
 
 
@@ -98,6 +99,7 @@ def _program(
     class_weights: Sequence[float] | None,
     pretrained: bool | Collection[bytes],
     init: Mapping[str, Rule],
+    encode_once: bool | None,
 ) -> tuple[Program, dict[bytes, NDArray[Any]]]:
     training, loss_graph, prediction = graphs = capturing.graphs(loss, class_weights)
     used = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
@@ -105,11 +107,11 @@ def _program(
     program = Program(layout, tensors, training, loss_graph, prediction, capturing.parts, cut=capturing.cut)
     if capturing.folds_first and program.constant_count > DEFAULT_LIMITS.constants:
         capturing.folds_first = False  # as for the rotary positions of a long text
-        return _program(capturing, layout, plan, loss, class_weights, pretrained, init)
-    # Frozen layers may yet become an encoder, which never sees a whole batch.
-    has_frozen = any(tensor.kind == "frozen" for tensor in tensors)
+        return _program(capturing, layout, plan, loss, class_weights, pretrained, init, encode_once)
     few = replace(plan, batch_size=min(plan.batch_size, COMPARED_SIZES[0] * plan.micro_batches))
-    program = _checked(program, few if has_frozen else plan)
+    program = _checked(program, few)
+    if not chosen_features(program, plan, encode_once):  # an encoder never sees a whole batch
+        _checked(program, plan)
     for compared, size in [*((program, size) for size in COMPARED_SIZES), *_shorter(program)]:
         batch = synthetic_batch(compared.layout, size, capturing.largest)
         check_agreement(compared, plan, capturing.stored, capturing.call, loss, batch)

@@ -41,16 +41,19 @@ def _stay(module: nn.Module, mode: bool = True) -> nn.Module:
     return module
 
 
+def chosen_features(program: Program, plan: Plan, wanted: bool | None) -> list[int]:
+    """The nodes of `training` at which an encoder would end. With `wanted` None, only if it pays."""
+    features = _features(program) if _allows(plan) and wanted is not False else []
+    return features if wanted or _pays(program, features) else []
+
+
 def with_encoder(
     program: Program, plan: Plan, tensors: Mapping[str, Tensor], largest: int, wanted: bool | None
 ) -> Program:
-    """With `wanted` None, only where it pays. `tensors` are the model's own, whose ids reach `largest`."""
-    if plan.arithmetic != PORTABLE or plan.privacy:
-        problem = "that needs portable arithmetic, without differential privacy"
-    elif not (features := _features(program)):
+    """`tensors` are the model's own, whose ids reach `largest`."""
+    if not (features := chosen_features(program, plan, wanted)):
         problem = "no layers at its start are frozen and in eval() mode; call poul.freeze(module) on them"
-    elif wanted is None and not _pays(program, features):
-        return program
+        problem = problem if _allows(plan) else "that needs portable arithmetic, without differential privacy"
     elif not _gives_the_same(program, split := _split(program, features), plan, tensors, largest):
         problem = "their results depend on the rest of the batch, or on the padding"
     else:
@@ -61,10 +64,14 @@ def with_encoder(
 
 
 def encoder_advice(program: Program, plan: Plan) -> list[str]:
-    if program.encoder or plan.arithmetic != PORTABLE or plan.privacy:
+    if program.encoder or not _allows(plan):
         return []
     would_pay = _pays(program, _features(program, steady=False))
     return [UNSTEADY] if would_pay and not _pays(program, _features(program)) else []
+
+
+def _allows(plan: Plan) -> bool:
+    return plan.arithmetic == PORTABLE and not plan.privacy
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,13 @@ def test_layers_that_depend_on_the_batch_or_the_padding_are_no_encoder():
         capture(unmasked, CLASSIFIED, plan(), pretrained=True, cut=True, encode_once=True)
 
 
+def test_an_encoder_does_not_count_towards_a_batchs_elements():
+    model, large = frozen(nn.Linear(8, 2**13), nn.Linear(2**13, 8)), plan(batch_size=2**16)
+    assert capture(model, TABLE, large, pretrained=True, encode_once=True)[0].encoder
+    with pytest.raises(InputError, match="number of elements"):
+        capture(model, TABLE, large, pretrained=True, encode_once=False)
+
+
 def test_an_encoder_is_set_apart_by_itself_where_it_pays(monkeypatch):
     def program(model, steps=None, **options):
         return capture(model, TABLE, steps or plan(), pretrained=True, **options)[0]

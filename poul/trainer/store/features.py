@@ -59,7 +59,7 @@ class FeatureFiles:
             return
         keys, values = held["keys"].reshape(-1), held["values"]
         width = self._features.width
-        fits = (values.dtype, values.shape) == (np.float32, (keys.nbytes // DIGEST_BYTES, width))
+        fits = (values.dtype.name, values.shape) == ("float32", (keys.nbytes // DIGEST_BYTES, width))
         if fits and held["check"].tobytes() == self._checksum(keys, values):
             self._sound.add(path)
             for number, row in enumerate(values):

@@ -61,4 +61,5 @@ class Features:
         if results is None:
             return np.full(self.width, np.nan, np.float32)
         parts = [resized(results[name][0], kind.shape).ravel() for name, kind in self._types.items()]
-        return np.concatenate(parts) + np.float32(0)
+        row: Array = np.concatenate(parts) + np.float32(0)
+        return row
