@@ -193,7 +193,7 @@ class Published:
     def _remedy(self) -> str:
         name = self._pretrained.name
         again = f"Get the same revision of {name} again" if name else "Get it again from its publisher"
-        return f"{again} or from a backup, and name its directory with --base, as in `poul repair RUN --base DIR`"
+        return f"{again} or from a backup, and give its directory, as in `poul repair RUN --base DIR`"
 
 
 class Lazy(Mapping[bytes, NDArray[Any]]):

@@ -22,7 +22,7 @@ def adapted(tmp_path_factory):
         fan_in_fan_out=True,
     )
     model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), lora)
-    run = record(home / "run", model, base=base, shards=2, vote_weights="size", ema=0.5, seed=2)
+    run = record(home / "run", model, base=base, shards=2, vote_weights="size", ema=0.5)
     return SimpleNamespace(base=base, model=model, run=run.path)
 
 

@@ -10,9 +10,9 @@ import poul
 transformers = pytest.importorskip("transformers")
 peft = pytest.importorskip("peft")
 
-WORDS = 24
+WORDS, COUNT = 24, 13  # two shards of an odd number of records are never equal
 PLAN = {"slices": 1, "epochs": 2, "batch_size": 4, "lr": 0.03, "seed": 1}
-TOKENS = torch.randint(1, WORDS, (12, 5), generator=torch.Generator().manual_seed(0))
+TOKENS = torch.randint(1, WORDS, (COUNT, 5), generator=torch.Generator().manual_seed(0))
 
 
 def publish_gpt2(directory, seed=0):
@@ -35,7 +35,7 @@ def record(path, model, labels=None, **options):
     ]
     with warnings.catch_warnings(action="ignore"):
         run = poul.Run.create(
-            path, data=data, ids=[f"p{n}" for n in range(12)], model=model, **PLAN | options
+            path, data=data, ids=[f"p{n}" for n in range(COUNT)], model=model, **PLAN | options
         )
     run.train()
     return run

@@ -15,7 +15,7 @@ import poul
 import verifier
 from poul.engine.model import read_model
 from poul.support.pretrained import hub_name, published_digests
-from tests.convert.language import TOKENS, publish_gpt2
+from tests.convert.language import COUNT, TOKENS, publish_gpt2
 from tests.runs import cli, files_of, people
 from verifier.core.opened.base import base_digest
 
@@ -53,15 +53,15 @@ def test_a_request_is_logged_without_the_base_and_served_once_it_is_found(moved)
     failed = cli("forget", "run", "--id", "p2", code=2).stderr
     assert "no longer at" in failed and "--base" in failed and "The request is logged" in failed
     assert "no longer at" in moved.status(check=True).damage[0].describe()
-    assert cli("forget", "run", "--base", "elsewhere", "--json")["records"] == 10
+    assert cli("forget", "run", "--base", "elsewhere", "--json")["records"] == COUNT - 2
     assert not moved.status(check=True).damage and poul.load("run")(input_ids=TOKENS).isfinite().all()
 
 
 def test_erasing_a_whole_shard_needs_no_base(moved):
-    ids = [f"p{n}" for n in range(12)]
+    ids = [f"p{n}" for n in range(COUNT)]
     first = [name for name in ids if moved.forget(ids=name, dry_run=True).matched[0].shard == 0]
     shutil.rmtree("base")
-    assert moved.forget(ids=first).records == 12 - len(first)
+    assert moved.forget(ids=first).records == COUNT - len(first)
     assert not any(Path("run/evidence/shard-0").glob("*"))
     assert "no longer at" in cli("repair", "run", code=2).stderr
 
