@@ -12,7 +12,7 @@ API_VERSION = "2.0"
 MESSAGES = {
     "logged": "The request is logged in every run that holds this person.",
     "earlier": "An earlier request has named this person, so nothing new was logged.",
-    "unknown": "No run holds this person, or ever did. Nothing was logged.",
+    "unknown": "No run holds this person. Nothing was logged.",
 }
 
 

@@ -81,7 +81,9 @@ def test_from_the_request_to_the_persons_page(tmp_path, monkeypatch):
             download("/public/shop/certificate.json")
             assert cli("receipt", receipt, "--log", "log.bin", *dates, "--json")["witnessed"]
             keys, page = ("company.key.pub", "auditor.key.pub"), f"{server.url}/public/check.html"
-            seen = ask_page(receipt, "log.bin", "mine.csv", "certificate.json", *keys, url=page)
+            witnessed = ["witness/witness.vkey", *Path("witness").glob("**/*cosignatures*")]
+            seen = ask_page(receipt, "log.bin", "mine.csv", "certificate.json", *keys, page, witnessed)
+            assert seen.facts["witnessed"] and seen.facts["audit"] == "confirmed"
             assert seen.headline.startswith("Your records are out of this model"), seen.text
             with_password = server.url.replace("//", f"//operator:{TOKEN}@")
             overview = in_browser(lambda page: page.inner_text("body"), with_password)

@@ -67,7 +67,7 @@ def test_the_operator_sees_deadlines_releases_the_audit_and_stale_exports(run):
         assert part in text
     assert "&lt;i&gt;audit.zip" in text and "the people of 3 requests" in text and id_of(2) not in text
     assert re.search(r"Last audit accept .* 1 release has followed", text)
-    assert "POST /v2/requests" in api and "privacy_request_id" in api
+    assert "POST /v2/requests" in api and "privacy_request_id" in api and "<code>owner</code>" in api
     for page in (overview, api):
         assert "default-src 'none'" in page and not re.search("<script|src=|//", page)
     samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]

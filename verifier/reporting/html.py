@@ -89,7 +89,7 @@ def _visible(value: object) -> object:
 
 def prose(text: str) -> Markup:
     """Messages mark a command with backticks."""
-    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", escape(visible(text))))
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(visible(text)))))
 
 
 def _render(name: str, **values: object) -> str:
