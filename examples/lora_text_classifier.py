@@ -14,7 +14,6 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, TrainingArguments
-from transformers.utils import cached_file
 
 import poul
 import verifier
@@ -50,15 +49,14 @@ def main(directory, name):
         save_strategy="no",  # forget() could not erase the Trainer's own checkpoints
         use_cpu=True,
     )
-    # Tensors found in this file are pinned by digest. The adapters and the head start from the run's seed.
-    base = cached_file(name, "model.safetensors")
+    # The base is pinned by digest, and stays outside the run. The adapters and the head start from the seed.
     run = poul.Run.create(
         directory / "run",
         data=dataset,
         ids="id",
         owners="customer",
         model=model,
-        base=base,
+        base=name,
         shards=2,
         slices=2,
         **settings(model, args),
@@ -69,8 +67,8 @@ def main(directory, name):
     request = run.forget(owners=["c07"], receipts=directory / "receipts", defer=True)
     trainer.train()
 
-    # The auditor downloads the base on their own: poul verify RUN/log.bin --base model.safetensors
-    result = verifier.verify(run.path / "log.bin", receipts=request.receipts, base=[base])
+    # The auditor downloads the base on their own: poul verify RUN/log.bin --base NAME
+    result = verifier.verify(run.path / "log.bin", receipts=request.receipts, base=name)
     print("verdict:", result.verdict, result.assurance)
 
     batch = {key: torch.tensor([row[key] for row in held_out]) for key in ("input_ids", "attention_mask")}

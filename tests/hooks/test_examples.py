@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.places import ROOT
+from tests.runs import cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning")
 
@@ -51,4 +52,5 @@ def test_the_text_example_passes_an_audit_on_a_tiny_random_base():
     config = transformers.DistilBertConfig(vocab_size=len(words), dim=8, hidden_dim=8, n_heads=2, n_layers=1)
     transformers.DistilBertForMaskedLM(config).save_pretrained("base")
     run_example("lora_text_classifier.py", "base")
-    assert audit("--base", "base/model.safetensors") == ("accept", "exact", "portable/1")
+    cli("convert", "out/run", "--to", "peft", "--out", "adapter")
+    assert audit("--base", "base", "--model", "adapter") == ("accept", "exact", "portable/1")
