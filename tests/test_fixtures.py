@@ -13,6 +13,7 @@ from tests.runs import cli
 
 FORMATS = sorted((ROOT / "fixtures").glob("format-*"))
 FORGERIES = [forged for frozen in FORMATS for forged in sorted(frozen.glob("forged/*"))]
+KINDS = [kind for frozen in FORMATS for kind in sorted(frozen.glob("kinds/*"))]
 
 
 def expectations(frozen):
@@ -72,6 +73,35 @@ def test_forgetting_goes_on_from_the_honest_run(frozen, tmp_path):
     outcome = cli("forget", run, "--id", expected["next"], "--json")
     assert outcome["model_digest"] == expected["next_model_digest"] != expected["model_digest"]
     assert audit(frozen, run, "--receipt", outcome["receipts"][0])["verdict"] == "accept"
+
+
+@pytest.mark.parametrize("frozen", FORMATS[1:], ids=lambda path: path.name)
+def test_what_others_signed_still_holds(frozen):
+    root, witness = frozen / "timestamp-root.pem", frozen / "witness/witness.vkey"
+    assert audit(frozen, frozen / "run", "--timestamp-root", root)["run"]["released_by"]
+    assert audit(frozen, frozen / "run", "--witness", witness)["run"]["released_by"]
+    certificate, auditor = frozen / "certificate.json", frozen / "auditor.key.pub"
+    cli("certificate", certificate, "--key", auditor, "--log", frozen / "run/log.bin")
+    again = cli("verify", frozen / "run", "--since", certificate, "--auditor-key", auditor, "--json")
+    assert (again["verdict"], again["replayed_steps"]) == ("accept", 0)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda path: f"{path.parents[1].name}-{path.name}")
+def test_each_kind_of_run_verifies_predicts_and_goes_on(kind, tmp_path):
+    expected, run = expectations(kind.parents[1])["kinds"][kind.name], tmp_path / "run"
+    shutil.copytree(kind / "run", run)
+    base = ["--base", kind / "base"] if (kind / "base").exists() else []
+    options = [*base, "--receipt", kind / "receipt.json", "--json"]
+    result = cli("verify", run, "--reference", *options)
+    assert (result["assurance"], result["model_digest"]) == ("exact", expected["model_digest"])
+    for converted in kind.glob("converted/model.*"):
+        assert cli("verify", run, "--model", converted, *options)["verdict"] == "accept"
+    if (rows := kind / "rows.csv").exists():
+        cli("receipt", kind / "receipt.json", "--log", run, "--data", rows, *base)
+        assert cli("predict", run, rows, *base, "--json") == expected["predictions"]
+    outcome = cli("forget", run, "--id", expected["next"], *base, "--json")
+    assert outcome["model_digest"] == expected["next_model_digest"] != expected["model_digest"]
+    assert cli("verify", run, *options)["verdict"] == "accept"
 
 
 def test_a_seed_gives_the_models_that_release_1_gave(tmp_path):
