@@ -41,18 +41,23 @@ class Suppression:
         return bool(self.holds(INCOMPLETE)[0])
 
     def holds(self, hashes: Bytes) -> NDArray[np.bool_]:
-        held = self.holds_similar(hashes)
-        held[held] = np.isin(as_strings(hashes[held]), as_strings(self.hashes))
+        candidates = self._candidates(hashes)
+        held = np.isin(first_words(hashes), first_words(candidates))
+        held[held] = np.isin(as_strings(hashes[held]), as_strings(candidates))
         return held
 
     def holds_similar(self, loose: Bytes) -> NDArray[np.bool_]:
         """A loose hash is the start of a mark, or of the hash of a name that was spelled in loose form."""
-        return np.isin(first_words(loose), first_words(self.hashes))
+        return np.isin(first_words(loose), first_words(self._candidates(loose)))
+
+    def _candidates(self, hashes: Bytes) -> Bytes:
+        """Those of the list that begin like one of these. Looking for a few in a long list would sort it."""
+        return np.asarray(self.hashes[np.isin(first_words(self.hashes), first_words(hashes))])
 
     def add(self, hashes: Bytes) -> None:
         """The list is kept sorted, so that its order does not say who made which request."""
-        if not self.holds(hashes).all():
-            merged = np.unique(as_strings(np.concatenate([self.hashes, hashes])))
+        if len(new := np.unique(as_strings(hashes[~self.holds(hashes)]))):
+            merged = np.sort(np.concatenate([as_strings(self.hashes), new]), kind="stable")
             self.hashes, self.changed = merged.view(np.uint8).reshape(-1, NAME_BYTES), True
 
     def discard(self, hashes: Bytes) -> None:
