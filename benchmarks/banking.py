@@ -113,7 +113,7 @@ if __name__ == "__main__":
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("--base", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--subset", type=int, default=600, help="texts for the comparison of lengths")
+    parser.add_argument("--subset", type=int, default=2000, help="texts for the comparison of lengths")
     parser.add_argument("--only", choices=PARTS)
     given = parser.parse_args()
     torch.set_num_threads(1)

@@ -15,7 +15,7 @@ from tests.hooks.models import loop, twin
 transformers = pytest.importorskip("transformers")
 
 from poul.hooks.transformers import Trainer, settings  # noqa: E402
-from tests.hooks.test_transformers import arguments  # noqa: E402
+from tests.hooks.test_transformers import accumulating, arguments  # noqa: E402
 
 ARGUMENTS = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4, "logging_steps": 1}
 LABELLED = (6, 1, 2, 4)  # the text of one token has nothing to predict
@@ -54,14 +54,7 @@ def test_the_weights_and_logged_losses_are_those_of_transformers_own_trainer(sea
 
 
 def test_a_plain_loop_stays_as_it_is(sealed):
-    def body(stage):
-        for batch in stage:
-            (stage.model(**batch).loss / stage.micro_batches).backward()
-            if stage.ends_step:
-                stage.optimizer.step()
-                stage.optimizer.zero_grad()
-
-    assert loop(twin(sealed[0]), body) == sealed[3].model_digest
+    assert loop(twin(sealed[0]), accumulating) == sealed[3].model_digest
 
 
 def test_the_fast_path_weighs_as_the_reference_does(sealed):

@@ -95,15 +95,16 @@ def test_lora_with_the_trainer_gives_the_weights_of_train(sealed, published):
     assert verifier.verify(run.path).verdict == "inconclusive"
 
 
-def test_a_plain_loop_takes_dicts_and_the_models_own_loss(sealed):
-    def body(stage):
-        for batch in stage:
-            (stage.model(**batch).loss / stage.micro_batches).backward()
-            if stage.ends_step:
-                stage.optimizer.step()
-                stage.optimizer.zero_grad()
+def accumulating(stage):
+    for batch in stage:
+        (stage.model(**batch).loss / stage.micro_batches).backward()
+        if stage.ends_step:
+            stage.optimizer.step()
+            stage.optimizer.zero_grad()
 
-    assert loop(twin(sealed[0]), body) == sealed[2].model_digest
+
+def test_a_plain_loop_takes_dicts_and_the_models_own_loss(sealed):
+    assert loop(twin(sealed[0]), accumulating) == sealed[2].model_digest
 
 
 def test_the_base_stays_out_of_checkpoints_and_a_shard_loads_into_the_peft_model(sealed, published):
