@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -71,7 +72,8 @@ class Commands(click.Group):
             return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _exit_codes():
+        with _exit_codes(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: warn([str(message)])  # without a line of source
             result = super().invoke(ctx)
             if stamping := sys.modules.get("poul.trainer.journal.stamping"):  # no auditor's command loads it
                 warn(stamping.finish())

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -37,3 +38,12 @@ def test_a_closed_pipe_is_quiet_and_not_a_verdict(recorded):
     ran = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (ran.returncode, ran.stderr) == (141, b"")
+
+
+def test_a_python_warning_is_printed_like_any_other(recorded, monkeypatch):
+    def warning(*_, **__):
+        warnings.warn("the kernels \x1b[2J are slow", stacklevel=1)
+        raise OSError
+
+    monkeypatch.setattr("verifier.core.verification.run", warning)
+    assert cli("verify", recorded, code=2).stderr.startswith("Warning: the kernels \\x1b[2J are slow\n")
