@@ -27,7 +27,7 @@ def recorded(path: Path, owners: list[str], epochs: int) -> poul.Run:
     arrays, ids = {"x": x, "y": (x[:, 0] + x[:, 1] > 0).astype(np.int64)}, list(map(str, range(len(x))))
     data = from_arrays(arrays, Schema.for_arrays(LAYOUT), ids, 2 * owners)
     run = poul.Run.create(path, data=data, shards=4, slices=2, epochs=epochs, batch_size=32, seed=1)
-    run.train()
+    run.train(workers=2)
     return run
 
 
@@ -41,7 +41,7 @@ def spread(seconds: list[float]) -> str:
 @click.option("--clients", default=20)
 @click.option("--kills", default=5)
 @click.option("--owners", default=10_000, help="With two records each.")
-@click.option("--epochs", default=25, help="Enough that one retraining outlasts the requests.")
+@click.option("--epochs", default=15, help="Enough that one retraining outlasts the requests.")
 @click.option("--seed", default=0, help="Of the kills.")
 def main(requests: int, clients: int, kills: int, owners: int, epochs: int, seed: int) -> None:
     with tempfile.TemporaryDirectory() as directory:

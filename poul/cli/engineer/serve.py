@@ -8,7 +8,7 @@ import click
 
 from poul.cli.output import directory, existing_file, printable, warn
 from poul.cli.passphrase import VARIABLE, ask_passphrase
-from poul.cli.run_options import compute_options, key_option, similar_option, timestamp_option
+from poul.cli.run_options import Command, compute_options, key_option, similar_option, timestamp_option
 from poul.support import web
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -21,7 +21,7 @@ def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
     return float(match[1]) * UNITS[match[2]]
 
 
-def _span(name: str, default: str, text: str) -> Any:
+def _span(name: str, default: str, text: str) -> Callable[[Command], Command]:
     return click.option(name, default=default, metavar="SPAN", callback=_seconds, help=text)
 
 
