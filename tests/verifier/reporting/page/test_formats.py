@@ -1,4 +1,4 @@
-"""The page reads the formats as poul does. The cases of the other test modules reach it through `tests.receipts`."""
+"""The page reads the formats as poul does. Other modules' cases reach it through `tests.receipts`."""
 
 import base64
 import json
@@ -22,7 +22,8 @@ from verifier.reporting.statement import Statement
 pytestmark = needs_browser
 
 KNOWN = """() => ({
-  ...Object.fromEntries(Object.entries(ENTRY_FIELDS).map(([kind, fields]) => [kind, ["requires", ...Object.keys(fields)]])),
+  ...Object.fromEntries(
+    Object.entries(ENTRY_FIELDS).map(([kind, fields]) => [kind, ["requires", ...Object.keys(fields)]])),
   receipt: Object.keys(RECEIPT_FIELDS), statement: Object.keys(STATEMENT_FIELDS),
   samplers: [...SAMPLERS.keys()], arithmetics: ARITHMETICS,
 })"""
@@ -76,7 +77,8 @@ def test_a_long_order_has_ties_and_spans_several_reads_of_the_stream():
     draws = stream(key, "order", 0, "", 8 * 3 * count).view("<u8").reshape(3, count)
     assert len(np.unique(draws[0] >> 32)) < count
     expected = np.argsort(draws >> 18, axis=1, kind="stable").ravel()
-    script = """async (count) => (await permutations(new Uint8Array(32), new Uint32Array(count).map((_, i) => i), 3 * count))
+    script = """async (count) =>
+      (await permutations(new Uint8Array(32), new Uint32Array(count).map((_, i) => i), 3 * count))
       .reduce((sum, position, i) => sum + position * (i % 1000), 0)"""
     assert on_page(script, count) == int(expected @ (np.arange(3 * count) % 1000))
 
