@@ -88,6 +88,7 @@ def verify(
         tolerance=tolerance,
         absent=absent,
         base=tuple(map(_base, _several(base))),
+        base_names=tuple(filter(None, map(hub_name, _several(base)))),
         accept=dict(accept or {}),
         device=device,
         reference=reference,

@@ -136,6 +136,15 @@ def test_the_verifier_accepts_only_the_latest_release_s_directory(moved):
     assert "README.md" in verified(3)["findings"][0]["message"]
 
 
+def test_an_adapter_must_lead_to_the_base_that_the_auditor_named(adapted, monkeypatch):
+    monkeypatch.setattr("poul.support.pretrained._download", lambda *_: adapted.base)
+    record("run", adapted.model, base="trainer/tiny", shards=1, epochs=1)
+    cli("convert", "run", "--to", "peft", "--out", "served")
+    other = verifier.verify("run", model="served", base="publisher/tiny")
+    assert other.verdict == "inconclusive" and "--base trainer/tiny" in other.findings[0].message
+    assert verifier.verify("run", model="served", base="Trainer/tiny").verdict == "accept"
+
+
 def test_the_command_overwrites_nothing_but_its_own(moved, recorded):
     cli("convert", "run", "--to", "peft", "--out", "served")
     Path("served/notes.txt").touch()
@@ -162,12 +171,15 @@ def resealed(model, tensors=None, **changes):
         ('{"auto_map":{"AutoModel":"x--y.Z"}}', "auto_map"),
         ('{"text_config":{"_attn_implementation":"x/y"}}', "_attn_implementation"),
         ('{"transformers_weights":"old.safetensors"}', "transformers_weights"),
+        ('{"attribute_map":{"x":"auto_map"},"x":{"AutoModel":"x--y.Z"}}', "attribute_map"),
+        ('{"__dict__":{"x":1}}', "__dict__"),
+        ('{"backbone":"x/y"}', "backbone"),
         ('{"num_labels":1000000000}', "number of labels"),
         ('{"id2label":{"x":"y"}}', "not numbered"),
         ("[1]", "JSON object"),
         ('{"a":' + "[" * 900 + "]" * 900 + "}", "JSON object"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_sealed_configuration_cannot_steer_what_is_loaded(adapted, config, cause):
     with pytest.raises(Unsupported, match=cause):

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import shutil
 import sys
@@ -7,8 +8,10 @@ import pytest
 import torch
 
 import poul
+import verifier
 from poul.data import Options, read
 from tests.runs import cli
+from verifier.core.opened.texts import misspelt
 
 transformers = pytest.importorskip("transformers")
 
@@ -27,7 +30,9 @@ def recorded(directory, base, *options):
 @pytest.fixture(scope="module")
 def head(tmp_path_factory, encoder):
     options = ("--label", "topic", "--epochs", 12, "--batch-size", 8, "--lr", 0.1)
-    return recorded(tmp_path_factory.mktemp("head"), encoder, *options)
+    with pytest.MonkeyPatch.context() as patch:  # so small an encoder would not be set apart
+        patch.setattr("poul.capture.encoders._pays", lambda _, features: bool(features))
+        return recorded(tmp_path_factory.mktemp("head"), encoder, *options)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +79,47 @@ def test_a_person_is_forgotten_and_checks_that_against_their_own_text(head, enco
     cli("export", run, "--out", "audit.zip")
     result = cli("verify", "audit.zip", "--base", encoder, "--absent", mine, "--receipt", receipt, "--json")
     assert (result["verdict"], result["assurance"]) == ("accept", "exact")
+
+
+@pytest.mark.parametrize("fast_from", [0, 2**62], ids=["fast", "reference"])
+def test_a_head_is_retrained_without_its_base(head, encoder, fast_from, monkeypatch):
+    monkeypatch.setattr("poul.engine.network.recipe.FAST_FROM", fast_from)
+    (shutil.copytree(head, Path("run")) / "base.path").write_text("gone")
+    assert cli("forget", "run", "--owner", "ann", "--json")["records"] == 24
+    assert verifier.verify("run", base=encoder).verdict == "accept"
+
+
+def test_a_copy_cannot_hide_behind_its_padding(head, encoder):
+    run = poul.Run.open(shutil.copytree(head, "run"))
+    copy = read(
+        [MINE[0] | {"id": "b"}, *messages([31])], Options(text="text", label="topic", id="id", base=encoder)
+    )
+    (chunk,), mine = copy.chunks(), copy.rows()[:1]
+    fields = copy.layout.split(chunk.rows.copy())
+    fields["input_ids"][0, -1] = 5
+    chunk = dataclasses.replace(chunk, rows=copy.layout.join(fields), owners=["u0", "u0"])
+    run.add(dataclasses.replace(copy, chunks=lambda: iter([chunk])))
+    cli("forget", "run", "--owner", "ann")
+    for asked in ({}, {"absent": mine, "receipts": list(Path("receipts").iterdir())}):
+        result = verifier.verify("run", base=encoder, **asked)
+        assert result.verdict == "inconclusive" and "1 record" in result.findings[-1].message
+
+
+@pytest.mark.parametrize(
+    ("field", "place", "value"),
+    [
+        ("input_ids", -1, 5),
+        ("attention_mask", 0, 2),
+        ("attention_mask", 0, 0),
+        ("labels", 0, 9),
+        ("labels", -1, 4),
+    ],
+)
+def test_a_text_has_one_spelling(decoder, field, place, value):
+    records = read(messages([0, 2]), Options(text="text", id="id", base=decoder))
+    fields = records.layout.split(records.rows())
+    fields[field][1, place] = value
+    assert misspelt(records.schema, records.layout.join(fields)).tolist() == [False, True]
 
 
 def test_a_causal_model_learns_the_texts_and_verifies(causal, decoder):

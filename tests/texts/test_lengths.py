@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -5,6 +7,7 @@ from torch import nn
 import poul
 import verifier
 from tests.hooks.models import twin
+from tests.runs import cli
 
 transformers = pytest.importorskip("transformers")
 
@@ -75,3 +78,20 @@ def test_a_batch_that_is_too_large_gets_the_split_that_fits():
     plan = {"max_length": 32, "shards": 1, "batch_size": 1024}  # 2**29 embedded elements, just too many
     with pytest.raises(poul.InputError, match="each batch of 1,024 with micro_batches=2 "):
         poul.Run.create("run", data=data, model=Bag(2**14), **plan)
+
+
+class MaskedBag(Bag):
+    def forward(self, input_ids, attention_mask):
+        return (self.words(input_ids) * attention_mask[..., None]).sum(1)
+
+
+def test_a_copy_with_other_tokens_under_its_mask_is_a_twin():
+    data = [{"input_ids": ids, "label": len(ids) % 2} for ids in lists([2, 3, 4])]
+    data = [item | {"attention_mask": [1] * len(item["input_ids"])} for item in data]
+    data.append({"input_ids": [*data[0]["input_ids"], 9], "label": 0, "attention_mask": [1, 1, 0]})
+    options = {"shards": 1, "slices": 1, "epochs": 1, "max_length": 6}
+    run = poul.Run.create("run", data=data, ids=list("abcd"), model=MaskedBag(), **options)
+    run.train()
+    cli("forget", "run", "--id", "a")
+    result = verifier.verify("run", receipts=list(Path("receipts").iterdir()))
+    assert result.verdict == "inconclusive" and "1 twin" in result.findings[0].message

@@ -6,14 +6,18 @@ from pathlib import Path
 
 from poul.convert import check_converted
 from poul.protocol import wire
-from poul.protocol.errors import Invalid, Missing
+from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.model import manifest_for
 from poul.protocol.rulebook import Rulebook, served_size
+from poul.protocol.schema import Schema
 from poul.support.pretrained import Lazy
+from poul.support.wording import counted
 from verifier.core.audit import Audit
 from verifier.core.opened.base import outside_files
 from verifier.core.opened.choices import UNASKED, count_choices, is_plain
 from verifier.core.opened.model import Released, read_released, read_whole
+from verifier.core.opened.records import member_rows
+from verifier.core.opened.texts import misspelt
 from verifier.result import Finding
 
 UNACCEPTED = {
@@ -43,6 +47,7 @@ def check(audit: Audit, book: Rulebook) -> Iterator[Finding]:
             yield Finding("model", message, "reject", shard, last)
     if not faults:
         yield from _check_choices(audit, book, model.manifest.schema)
+        yield from _check_texts(audit, book, Schema.from_bytes(model.manifest.schema))
         _check_derived(audit, book, model)
         if audit.options.converted:
             _check_conversion(audit, model, audit.options.converted)
@@ -55,8 +60,36 @@ def _check_conversion(audit: Audit, model: Released, path: Path) -> None:
     if whole.recipe.pretrained.outside:
         setting = audit.setting
         whole = replace(whole, base=Lazy(setting.base), files=outside_files(whole.recipe, setting.places))
-    audit.converted = check_converted(whole, path)
+    converted, name, named = (
+        check_converted(whole, path),
+        whole.recipe.pretrained.name,
+        audit.options.base_names,
+    )
+    if (
+        converted.conversion.startswith("peft/")
+        and name
+        and named
+        and name.lower() not in map(str.lower, named)
+    ):
+        raise Undecidable(
+            f"PEFT would load this adapter onto {name}, which is not the base that you named and could hold "
+            f"any weights; if you trust its publisher, verify with --base {name}"
+        )
+    audit.converted = converted
     audit.discharge("model", "conversion")
+
+
+def _check_texts(audit: Audit, book: Rulebook, schema: Schema) -> Iterator[Finding]:
+    """Of the records that check 4 has opened. Only the model's schema says that they are texts."""
+    for shard in sorted(book.live.keys() & audit.evidence.shards.keys()) if schema.tokens else ():
+        members, files = book.live[shard][-1].schedule.members, audit.evidence.shards[shard].files
+        rows, present = member_rows(audit.setting, members, files)
+        if count := int((misspelt(schema, rows) & present).sum()):
+            message = (
+                f"the padding, mask or labels of {counted(count, 'record')} are not those of a text under "
+                "the sealed schema, and could hide a copy of a forgotten one"
+            )
+            yield Finding("model", message, "inconclusive", shard)
 
 
 def _check_derived(audit: Audit, book: Rulebook, model: Released) -> None:

@@ -57,6 +57,7 @@ class Options:
     tolerance: float | None = None
     absent: Absent | None = None
     base: tuple[str | Path, ...] = ()
+    base_names: tuple[str, ...] = ()  # of those that the auditor named on the Hugging Face Hub
     remembered: Path | None = None  # where the trainer says that a base lies, if it is accepted unseen
     accept: Mapping[str, int] = field(default_factory=dict)
     device: str = "cpu"

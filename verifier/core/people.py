@@ -12,7 +12,7 @@ from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Layout
 from poul.protocol.membership import NEVER
 from poul.protocol.rulebook import Rulebook
-from poul.protocol.schema import Schema
+from poul.protocol.schema import Padding, Schema
 from poul.support.wording import counted, ranges
 from verifier.core.audit import Audit
 from verifier.core.opened.model import read_released
@@ -31,7 +31,7 @@ class People:
         self.untried: list[Brought] = []  # their salts mean nothing here, and no rows stand in for them
         records = [record for receipt in audit.options.receipts for record in self._salts_to_try(receipt)]
         self._check_tries(len(records), sum(book.sizes.values()))
-        self.sought = Sought(self.rows, records)
+        self.sought = Sought(self.rows, records, self._padding())
 
     def check(self) -> Iterator[Finding]:
         findings = [*self._unopened(), *self._remaining(), *self._incomplete()]
@@ -59,6 +59,12 @@ class People:
         if not audit.model or not audit.model.opens_schema(self.book.seal):
             raise Missing("nobody can be shown absent without a model that holds the sealed schema")
         return audit.model.manifest.schema
+
+    def _padding(self) -> Padding | None:
+        """Without the schema, check 6 cannot pass either."""
+        with suppress(Invalid, Undecidable):
+            return Schema.from_bytes(self._sealed_schema()).padding
+        return None
 
     def _salts_to_try(self, receipt: Brought) -> list[Salted]:
         """Also marks the auditor's rows that open the receipt."""

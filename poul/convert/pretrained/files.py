@@ -15,6 +15,7 @@ TYPES = {"int64": "I64", "float32": "F32", "bool": "BOOL"}
 MOST_LABELS = 100_000
 # With a setting whose name holds one of these, Transformers would load other weights, or code.
 LOADING = (
+    "attribute_map",  # it can give any other setting a harmless name
     "auto_map",
     "custom_",
     "implementation",
@@ -59,7 +60,7 @@ def sealed_settings(model: Model) -> dict[str, Any]:
 def _refuse_loading(value: object) -> None:
     if isinstance(value, dict):
         for key, inner in value.items():
-            if inner and any(word in key for word in LOADING):
+            if inner and _loads(key):
                 raise Unsupported(
                     f"the sealed configuration sets {key[:60]!r}, with which Transformers would load "
                     "code or weights that nothing has checked"
@@ -68,6 +69,12 @@ def _refuse_loading(value: object) -> None:
                 _refuse_loading(inner)
     for inner in value if isinstance(value, list) else ():
         _refuse_loading(inner)
+
+
+def _loads(key: str) -> bool:
+    """Transformers makes each setting an attribute, even one of Python's own. `__float__` spells infinity."""
+    special = key.startswith("__") and key != "__float__"
+    return special or key == "backbone" or any(word in key for word in LOADING)
 
 
 def config_file(model: Model) -> bytes:

@@ -12,6 +12,8 @@ from poul.protocol.digests import DigestIndex, as_strings
 from poul.protocol.files.evidence import Slice
 from poul.protocol.hashing import SALT_BYTES, Bytes, tagged_rows
 from poul.protocol.layout import Layout
+from poul.protocol.schema import Padding
+from verifier.core.opened.texts import repadded
 
 BLOCK_BYTES = 1 << 22
 
@@ -28,17 +30,21 @@ class Match(NamedTuple):
 class Sought:
     rows: Bytes | None  # in their `normal` spelling
     records: list[Salted]
+    padding: Padding | None = None
 
     def matches(self, layout: Layout, held: Slice) -> Iterator[Match]:
-        index = DigestIndex(None if self.rows is None else row_digests(self.rows))
+        wanted = None if self.rows is None else row_digests(repadded(layout, self.padding, self.rows))
+        index = DigestIndex(wanted)
         block = max(1, BLOCK_BYTES // layout.record_bytes)
         for start in range(0, len(held.rows), block):
             stored = held.rows[start : start + block]
-            rows = normal(layout, stored)
+            plain = normal(layout, stored)
+            rows = repadded(layout, self.padding, plain)
             equal = index.find(row_digests(rows)) if index.count else np.full(len(rows), -1)
             opens = opening(rows, self.records)
-            odd = (rows != stored).any(axis=1)
-            opens[odd] |= opening(stored[odd], self.records)
+            for tried, other in ((rows, plain), (plain, stored)):
+                odd = (tried != other).any(axis=1)
+                opens[odd] |= opening(other[odd], self.records)
             for number in np.flatnonzero(opens | (equal >= 0)).tolist():
                 row = None if equal[number] < 0 else int(equal[number])
                 yield Match(int(held.positions[start + number]), row, bool(opens[number]))
