@@ -22,7 +22,8 @@ from poul.capture.stored import Rule, ordinary_tensors, require_float32_on_cpu
 from poul.engine.context import controlled
 from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.lengths import MULTIPLE, Cuts
-from poul.engine.network.program.program import Program, load_program
+from poul.engine.network.program.loading import load_program
+from poul.engine.network.program.program import Program
 from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.layout import Layout

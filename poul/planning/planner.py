@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from poul.data import Records
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.engine.trees.recipe import TreeRecipe
 from poul.planning import estimates
 from poul.planning.estimates import Cost, Footprint

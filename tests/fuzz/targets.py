@@ -13,7 +13,7 @@ import numpy as np
 import verifier
 from poul.data import Schema, read_as
 from poul.engine.model import decode_model
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.protocol import wire
 from poul.protocol.commitments import schema_commitment
 from poul.protocol.errors import Invalid, PoulError

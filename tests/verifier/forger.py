@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from poul.engine.model import decode_model
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.protocol import wire
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, StateDigest, pack_losses

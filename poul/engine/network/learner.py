@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from poul.engine.network.program.averages import average_names, move_averages
 from poul.engine.network.program.generated import step_source
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import LOSS, STEP_COUNT, Program
-from poul.engine.network.stepping import Stepping, mean_loss
+from poul.engine.network.stepping import Stepping, deferred_tensors, mean_loss
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.plan import Plan
@@ -37,15 +38,23 @@ class NetworkLearner(Stepping):
         with failures_explained(), torch.inference_mode(False):
             self._optimizer = Optimizer(program, plan, place)
             self.parameters = self._optimizer.parameters
-            tensors = self.parameters | frozen_tensors(program, base, place)
-            self.network: Network = Network(program, plan, place, tensors, self.cuts)
-            self.scaling = self.network.scaling
-            self._live = self.network.live | self._optimizer.live
+            tensors = self.parameters | frozen_tensors(program, base, place, deferred_tensors(program))
+            self._network: Network = Network(program, plan, place, tensors, self.cuts)
+            self.scaling = self._network.scaling
+            self._live = self._network.live | self._optimizer.live
             self._averages = average_names(program, plan)
             self._live |= {name: torch.zeros_like(self._live[own]) for name, own in self._averages.items()}
-            self._buffers = [self.network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
+            self._buffers = [self._network.tensors[t.name] for t in program.tensors if t.kind == "buffer"]
             self._settled = [buffer.clone() for buffer in self._buffers]
         self.private = PrivateGradient(self.network, plan.privacy, plan.batch_size) if plan.privacy else None
+
+    @cached_property
+    def network(self) -> Network:
+        """With the deferred tensors too."""
+        network = self._network
+        with failures_explained(), torch.inference_mode(False):
+            network.tensors |= frozen_tensors(self.program, self._base, network.device, network.tensors)
+        return network
 
     def initialise(self, seed: bytes, shard: int) -> None:
         for name in (*self._optimizer.live, *self._averages):
@@ -53,7 +62,7 @@ class NetworkLearner(Stepping):
         for declared in self.program.tensors:
             if declared.kind != "frozen":
                 values = initial(declared, seed, shard, self._base.get)
-                self.network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
+                self._network.tensors[declared.name].detach().copy_(torch.from_numpy(values))
         self.scaling.reset()
         self._state_changed()
 
@@ -86,15 +95,15 @@ class NetworkLearner(Stepping):
         )
 
     def prepare(self, rows: Bytes) -> dict[str, Tensor]:
-        return self.network.on_device(self.inputs(rows)[1])
+        return self._network.on_device(self.inputs(rows)[1])
 
     def forward(self, batch: Batch, key: bytes, step: int, part: int = 0) -> dict[str, Tensor]:
         """The outputs in training mode, for micro-batch `part`. This moves batch norm's statistics."""
-        training, _ = self.network.step_routines(batch)
+        training, _ = self._network.step_routines(batch)
         return training(as_feeds(batch), step_source(key, step, part, "training"))
 
     def loss(self, outputs: Batch, batch: Batch, key: bytes, step: int, part: int = 0) -> Tensor:
-        _, loss = self.network.step_routines(batch)
+        _, loss = self._network.step_routines(batch)
         feeds = as_feeds(batch) | as_feeds(outputs, "output")
         return loss(feeds, step_source(key, step, part, "loss"))[LOSS]
 
@@ -103,8 +112,8 @@ class NetworkLearner(Stepping):
     ) -> tuple[float, dict[str, Tensor]]:
         """The loss, and the gradients of `weight` times it for the parameters that it reaches."""
         with failures_explained():
-            seed = torch.full((), weight, dtype=torch.float32, device=self.network.device)
-            if self.network.portable:
+            seed = torch.full((), weight, dtype=torch.float32, device=self._network.device)
+            if self._network.portable:
                 return self._portable_backward(batch, key, step, part, seed)
             with torch.enable_grad():
                 loss = self.loss(self.forward(batch, key, step, part), batch, key, step, part)
@@ -145,7 +154,7 @@ class NetworkLearner(Stepping):
     def _portable_backward(
         self, batch: Batch, key: bytes, step: int, part: int, seed: Tensor
     ) -> tuple[float, dict[str, Tensor]]:
-        training, loss = self.network.step_routines(batch)
+        training, loss = self._network.step_routines(batch)
         feeds = as_feeds(batch)
         with torch.inference_mode(), numpy_like_torch():
             outputs, to_weights = training.trace(feeds, step_source(key, step, part, "training"))

@@ -1,7 +1,7 @@
 """A program with one shard's tensors and scales: what training changes and prediction reads."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Container, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -38,16 +38,18 @@ Batch = Mapping[str, Tensor]
 CACHED_ROUTINES = 64
 
 
-def frozen_tensors(program: Program, base: Base, device: torch.device) -> dict[str, Tensor]:
+def frozen_tensors(
+    program: Program, base: Base, device: torch.device, without: Container[str] = ()
+) -> dict[str, Tensor]:
     return {
         tensor.name: torch.tensor(initial(tensor, FROZEN_SEED, 0, base.get), device=device)
         for tensor in program.tensors
-        if tensor.kind == "frozen"
+        if tensor.kind == "frozen" and tensor.name not in without
     }
 
 
 class Network:
-    """Tensors that are not `given` are allocated here. All are changed in place only."""
+    """Tensors that are neither `given` nor frozen are allocated here. All are changed in place only."""
 
     def __init__(
         self,
@@ -62,14 +64,14 @@ class Network:
         self.scaling = Scaling(program.layout, private=plan.privacy is not None)
         self.tensors = dict(given)
         for tensor in program.tensors:
-            if tensor.name not in given:
+            if tensor.name not in given and tensor.kind != "frozen":
                 self.tensors[tensor.name] = torch.zeros(
                     tensor.shape, dtype=DTYPES[tensor.dtype], device=device
                 )
         changing = [tensor.name for tensor in program.tensors if tensor.kind != "frozen"]
         self.live = {MODEL_PREFIX + name: self.tensors[name].detach() for name in changing}
         self.live |= {name: torch.from_numpy(array) for name, array in self.scaling.fitted.items()}
-        self._step_routines = lru_cache(CACHED_ROUTINES)(self._compile_step)
+        self._step_size = plan.batch_size // plan.micro_batches
         self._prediction_routine = lru_cache(CACHED_ROUTINES)(self._compile_prediction)
 
     def prepare(self, arrays: Tensors) -> dict[str, Tensor]:
@@ -120,6 +122,10 @@ class Network:
         program = self._cuts.for_prediction(length)
         graph = msgspec.structs.replace(program.prediction, outputs={OUTPUT: position})
         return self.routine(graph, prediction_typing(program, size).types[: position + 1], size)
+
+    @cached_property
+    def _step_routines(self) -> Callable[[int, int], tuple[Routine, Routine]]:
+        return lru_cache(self._cuts.kept(self._step_size, CACHED_ROUTINES))(self._compile_step)
 
     def _compile_step(self, size: int, length: int) -> tuple[Routine, Routine]:
         program = self._cuts.for_step(length, size)

@@ -17,13 +17,13 @@ from poul.engine.network.inputs.scaling import Scaling
 from poul.engine.network.program.averages import average_names
 from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.initial import initial
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.program.program import (
     MODEL_PREFIX,
     STEP_COUNT,
     Program,
     check_types,
     encoder_typing,
-    load_program,
     moment_name,
     step_typing,
 )

@@ -45,6 +45,14 @@ def check_range(index: Any, size: int, what: str) -> None:
         raise OutOfRange(f"a record holds the {what} {low if low < 0 else high}, outside 0 to {size - 1}")
 
 
+def deferred_tensors(program: Program) -> set[str]:
+    """Those that a learner loads only when it first runs the encoder. Known features then need no base."""
+    if not program.encoder:
+        return set()
+    read = {node.name for node in (*program.training.nodes, *program.loss.nodes) if node.op == "tensor"}
+    return {tensor.name for tensor in program.tensors} - read
+
+
 class Stepping(Learner):
     """A network's learner. Its subclasses differ in where the tensors live and in what computes on them."""
 

@@ -13,8 +13,9 @@ import poul
 from poul.capture import capture
 from poul.engine.fast.network.learner import FastLearner
 from poul.engine.network.inputs import features
+from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.program.graph import Graph, Node
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.program.versions import needs_format_2
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, LimitExceeded
@@ -108,6 +109,16 @@ def test_a_token_out_of_range_skips_only_the_steps_that_hold_it():
         assert math.isnan(trained.step(rows[1:], KEY, 0, 1.0)) and same_state(trained.state(), start)
         assert "out of range" in trained.skipped_because
         assert math.isfinite(trained.step(rows[:8], KEY, 1, 1.0))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_both_paths_refuse_a_base_tensor_that_no_step_reads_and_that_does_not_fit(frozen):
+    program, base = captured(Classifier, frozen)
+    unread = replace(program.tensors[0], name="unread", kind="frozen", shape=(1,))
+    program = replace(program, tensors=(*program.tensors, unread))
+    for kind in (FastLearner, NetworkLearner):
+        with pytest.raises(Invalid, match="unread"):
+            kind(program, plan(), base=base).inputs(program.layout.join(texts(program.layout, [4] * 8)))
 
 
 def test_what_an_encoder_may_do():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from poul.engine.fast.network import learner as fast
 from poul.engine.network.program.graph import Graph, Node
 from poul.engine.network.program.lengths import Cuts, at_length
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.program.versions import needs_format_2
 from poul.engine.network.recipe import NetworkRecipe
 from poul.protocol import wire
@@ -95,6 +95,19 @@ def test_a_length_at_which_a_rule_breaks_or_a_size_grows_is_not_used(node):
     learners = learner(program, steps, base=base), fast.FastLearner(program, steps, base)
     learners[1].initialise(KEY, 0)
     assert len({each.step(rows_of(program, BATCHES[0]), KEY, 0, 1.0) for each in learners}) == 1
+
+
+def test_many_lengths_do_not_multiply_the_memory_that_a_step_may_hold(monkeypatch):
+    monkeypatch.setattr("poul.engine.network.program.lengths.KEPT_ELEMENTS", 250_000)
+    honest, base = captured(Classifier, False)
+    steps, kept = plan(batch_size=4), []
+    for program in (honest, with_nodes(honest, "loss", Node("arange", ints=(100_000,)))):
+        slow, quick = learner(program, steps, base=base), fast.FastLearner(program, steps, base)
+        for lengths in BATCHES[:3]:
+            for each in (slow, quick):
+                each.step(rows_of(program, lengths), KEY, 0, 1.0)
+        kept.append(max(slow.network._step_routines.cache_info().currsize, len(quick._planned)))
+    assert kept == [3, 2]
 
 
 def test_a_feature_that_swells_at_a_shorter_length_is_not_made():

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from poul.engine.network.ensemble import Ensemble
 from poul.engine.network.program.graph import Node
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.program.operators import OPERATORS
-from poul.engine.network.program.program import load_program
 from poul.engine.network.program.tensors import Init, Tensor
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, LimitExceeded, Unsupported

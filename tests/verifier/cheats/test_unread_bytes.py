@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from poul.engine.network.program.constants import kept_values
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.program.tensors import Init, Tensor
 from poul.protocol import wire
 from poul.protocol.files import evidence

@@ -1,6 +1,6 @@
 """One shard's state in NumPy arrays, advanced by scripts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -15,10 +15,16 @@ from poul.engine.learner import NO_BASE, Base
 from poul.engine.network.accumulation import micro_batch_shares, weighted_losses
 from poul.engine.network.inputs.features import Encoded
 from poul.engine.network.inputs.scaling import Scaling
-from poul.engine.network.program.graph import Graph
 from poul.engine.network.program.initial import initial
 from poul.engine.network.program.program import MODEL_PREFIX, Program
-from poul.engine.network.stepping import FROZEN_SEED, OutOfRange, Stepping, check_loadable, mean_loss
+from poul.engine.network.stepping import (
+    FROZEN_SEED,
+    OutOfRange,
+    Stepping,
+    check_loadable,
+    deferred_tensors,
+    mean_loss,
+)
 from poul.protocol.errors import LimitExceeded, PoulError
 from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
@@ -51,7 +57,7 @@ class FastLearner(Stepping):
             self.parameters = self.optimizer.parameters
             self._buffers = {t.name: lasting(t.shape, t.dtype) for t in program.tensors if t.kind == "buffer"}
             self.tensors = self.parameters | self._buffers
-            self._load_frozen(program.training, program.loss)
+            self._load_frozen(deferred_tensors(program))
         self._live = {
             MODEL_PREFIX + t.name: self.tensors[t.name] for t in program.tensors if t.kind != "frozen"
         }
@@ -59,6 +65,7 @@ class FastLearner(Stepping):
         self._reference: Stepping | None = None
         self._planned: dict[object, Any] = {}
         self._memory, self._threads = Memory(), 1
+        self._most = self.cuts.kept(plan.batch_size // plan.micro_batches, MOST_SCRIPTS)
         self._settle()
 
     def initialise(self, seed: bytes, shard: int) -> None:
@@ -120,8 +127,7 @@ class FastLearner(Stepping):
 
     def _encode(self, program: Program, batch: Mapping[str, Array]) -> Iterator[Encoded]:
         def plan(script: Script) -> Encoding:
-            assert program.encoder
-            self._load_frozen(program.encoder)
+            self._load_frozen()
             return Encoding(program, self.tensors, script)
 
         for record in zip(*batch.values(), strict=True):
@@ -133,7 +139,7 @@ class FastLearner(Stepping):
     def _script(self, key: object, plan: Callable[[Script], T]) -> T:
         """Planned when it is first needed. All scripts share one memory, and are dropped together."""
         threads = KERNEL_THREADS.get()
-        if threads != self._threads or (key not in self._planned and len(self._planned) >= MOST_SCRIPTS):
+        if threads != self._threads or (key not in self._planned and len(self._planned) >= self._most):
             self._planned, self._memory, self._threads = {}, Memory(), threads
         if key not in self._planned:
             try:
@@ -145,11 +151,9 @@ class FastLearner(Stepping):
         planned: T = self._planned[key]
         return planned
 
-    def _load_frozen(self, *graphs: Graph) -> None:
-        """Only what the graphs read, so that known features spare the encoder's weights too."""
-        read = {node.name for graph in graphs for node in graph.nodes if node.op == "tensor"}
+    def _load_frozen(self, without: Container[str] = ()) -> None:
         for declared in self.program.tensors:
-            if declared.name in read and declared.name not in self.tensors:
+            if declared.name not in without and declared.name not in self.tensors:
                 self.tensors[declared.name] = initial(declared, FROZEN_SEED, 0, self._base.get)
 
     def discard(self) -> None:

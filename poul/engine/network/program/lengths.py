@@ -23,6 +23,7 @@ Array = NDArray[Any]
 
 MULTIPLE = 8  # a batch's length is rounded up to this, so that a run needs few shapes
 KEPT_LENGTHS = 256
+KEPT_ELEMENTS = 2**30  # that compiled steps hold between them, beyond the weights
 
 
 def at_length(program: Program, length: int) -> Program:
@@ -103,6 +104,16 @@ class Cuts:
     def for_prediction(self, length: int) -> Program:
         return self._checked(length, _prediction_typings)
 
+    def kept(self, batch: int, most: int) -> int:
+        """For how many lengths a compiled step may stay in memory, since each has its own constants."""
+        program = self._program
+        if not program.cut:
+            return most
+        graphs = program.training, program.loss, program.encoder
+        typings = zip(graphs, self._sealed_typings(_step_typings, batch), strict=False)
+        held = sum(_held_elements(graph, typing) for graph, typing in typings if graph)
+        return min(most, max(2, KEPT_ELEMENTS // max(1, held)))
+
     def _check(self, length: int, typings: Callable[..., tuple[Typing, ...]], *rest: int) -> Program:
         if not 0 < length < self._program.length:
             return self._program
@@ -116,6 +127,18 @@ class Cuts:
                 if any(size > most for size, most in zip(shape, bound, strict=True)):
                     return self._program
         return cut
+
+
+def _held_elements(graph: Graph, typing: Typing) -> int:
+    """Inputs, draws, and what is computed from no record. A stored tensor or its transpose has one copy."""
+    varying, held = set[int | None](), 0
+    for position, (node, kind) in enumerate(zip(graph.nodes, typing.types, strict=True)):
+        follows = not varying.isdisjoint(node.inputs)
+        if follows or node.op in ("input", "output") or node.operator.draw:
+            varying.add(position)
+        if not follows and node.op not in ("tensor", "permute", "output"):
+            held += kind.size
+    return held
 
 
 def _step_typings(program: Program, batch: int) -> tuple[Typing, ...]:

@@ -8,7 +8,7 @@ from torch import nn
 from poul.capture import capture
 from poul.engine.network.dp import gradient
 from poul.engine.network.dp.noise import gaussian
-from poul.engine.network.program.program import load_program
+from poul.engine.network.program.loading import load_program
 from poul.protocol import wire
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.layout import Field, Layout
