@@ -88,7 +88,7 @@ class Group:
         requests, links = [], []
         for arrival in arrivals:
             own = [link for _, by_id in drafted for link in by_id[arrival.id]]
-            inherited, unanswered = self._inherited(arrival)
+            inherited, unanswered = self._inherited(arrival, {link.origin for link in own})
             repeated = [w for w, run in runs if any(_is_repeated(run, name) for name in arrival.names)]
             outcome: Outcome = "logged" if own or unanswered else "earlier" if repeated else "unknown"
             own += inherited
@@ -135,10 +135,14 @@ class Group:
 
         return entries, {request: [link(request, n) for n in own] for request, own in wishes.items()}
 
-    def _inherited(self, arrival: Arrival) -> tuple[list[Link], bool]:
-        """The links of the same person's other requests, and whether no answer has told of those yet."""
+    def _inherited(self, arrival: Arrival, present_in: set[str]) -> tuple[list[Link], bool]:
+        """The links of the same person's other requests, and whether no answer has told of those yet.
+
+        A run in which they are present has taken them back since, so its old receipts are left out.
+        """
         others = self._state.requests_of(arrival.person)
         links = [link for other in others for link in self._state.links(other.id) if self._is_logged(link)]
+        links = [link for link in links if link.origin not in present_in]
         unanswered = any(link.receipt for link in links) and all(o.status == "drafted" for o in others)
         return [link._replace(request=arrival.id) for link in links], unanswered
 

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from poul.service.state import Link, State
+from poul.service.state import Known, Link, State
 from poul.trainer.store import disk
 
 
@@ -21,7 +21,7 @@ class Receipts:
                 held += [(link, (self._directory / link.receipt).read_bytes())] if link.receipt else []
         return held
 
-    def erase(self, *requests: str) -> None:
+    def _erase(self, *requests: str) -> None:
         """The files go first. If that is interrupted, the state still knows that they are to expire."""
         with self.lock:
             names = [link.receipt for own in requests for link in self._state.links(own) if link.receipt]
@@ -29,9 +29,13 @@ class Receipts:
             disk.remove_all([*paths, *map(disk.temporary_name, paths)])
             self._state.drop_receipts(names)
 
+    def collected(self, known: Known) -> None:
+        """Also of the person's other requests, such as one that a crash cut off."""
+        self._erase(*(other.id for other in self._state.requests_of(known.person or b"")))
+
     def expire(self) -> None:
         if expired := self._state.holding_receipts(time.time() - self._keep_seconds):
-            self.erase(*expired)
+            self._erase(*expired)
 
     def expire_strays(self) -> None:
         """Those that the state does not know, as after it was lost."""

@@ -10,7 +10,7 @@ from poul.protocol.files.receipt import open_receipt
 from poul.service.group import Arrival
 from poul.service.service import Service
 from poul.support.documents import read_receipt
-from poul.trainer.journal.writer import today
+from poul.trainer.journal.writer import Writer, today
 from tests.runs import id_of
 from tests.service.serving import logged_requests, settings_for
 from tests.trainer.faults import failing, fresh_copy
@@ -37,7 +37,7 @@ def owners_in(service, request):
     return sorted(receipt.owner.name for receipt in receipts)
 
 
-def test_a_kill_at_every_write(recorded, recorded_by_mail):
+def test_a_kill_at_every_third_write(recorded, recorded_by_mail):
     names, seen = (id_of(1), "user1@example.com"), set()
     for at in range(0, 1000, 3):
         runs = [
@@ -69,6 +69,18 @@ def test_the_receipt_is_still_given_if_the_release_came_before_the_repeat(run, m
         service.batches[0].work()
         assert send(service, arrival("cut", id_of(1))) == [None]
         assert owners_in(service, "cut") == [id_of(1)] and service.state.request("cut").status == "completed"
+
+
+def test_a_request_that_was_cut_off_keeps_no_trace_once_the_receipt_is_collected(run, monkeypatch):
+    cut = arrival("cut", id_of(1))
+    with closing(Service(settings_for(run))) as service:
+        with monkeypatch.context() as patch:
+            patch.setattr(Writer, "commit", lambda *_: 1 / 0)
+            send(service, cut)
+        send(service, arrival("other", id_of(2)), arrival("again", id_of(1)))
+        assert owners_in(service, "again") == [id_of(1)]
+        service.receipts.collected(service.state.request("again"))
+    assert cut.person not in Path("state/requests.sqlite").read_bytes()
 
 
 def test_a_group_has_one_head_and_each_request_its_own_answer(run):

@@ -101,7 +101,8 @@ def test_an_old_request_does_not_erase_someone_who_came_back(run):
         ask(client, body, 400)
         assert len(logged_requests(run)) == 1
         for number in (1, 70):
-            assert ask(client, erasure(id_of(number)))["outcome"] == "logged"
+            [receipt] = ask(client, erasure(id_of(number)))["receipts"]
+            assert receipt["entry"] == max(logged_requests(run))
     assert len(logged_requests(run)) == 3
 
 

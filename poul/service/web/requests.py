@@ -158,7 +158,7 @@ class RequestRoutes:
 
     def collected(self, id: str) -> None:
         """Says that you have the receipts. The service erases them, and with them the person's name."""
-        self._service.receipts.erase(self._known(id).id)
+        self._service.receipts.collected(self._known(id))
 
 
 def _request_id(given: str | None) -> str:
