@@ -86,12 +86,12 @@ class _Table:
     def __call__(self) -> None:
         # Each run has its own counters, so a helper that comes after the end finds nothing to take.
         counters = np.zeros(len(self._rows) * COUNTERS, np.int64)
-        for _ in range(self._helpers):
-            _pool(self._threads - 1, os.getpid()).submit(self._work, counters)
-        self._work(counters)
+        for helper in range(1, 1 + self._helpers):
+            _pool(self._threads - 1, os.getpid()).submit(self._work, counters, helper % 2)
+        self._work(counters, 0)
 
-    def _work(self, counters: Array) -> None:
-        self._execute(address(counters))
+    def _work(self, counters: Array, end: int) -> None:
+        self._execute(address(counters), end)
 
 
 @cache

@@ -21,7 +21,7 @@ from poul.protocol.hashing import tagged
 # A row of the table: the kernel's address, its numbers of items and of pieces, and its arguments.
 HEADER, ARGUMENTS = 3, 17
 ROW = HEADER + ARGUMENTS
-COUNTERS = 8  # for each call, a cache line: the pieces that are taken, and those that are done
+COUNTERS = 8  # for each call, a cache line: the pieces that are taken, done, and taken from each end
 SPINS = 2000  # before a waiting thread lets others have its core
 
 _give_way = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.int32())
@@ -76,8 +76,11 @@ def _read(_: Any, counter: Any) -> Any:
 
 
 @Kernel
-def execute(table: Integers, calls: int, counters: Integers) -> None:
-    """Threads take a call's pieces as they come, so one that is late or absent holds nobody up."""
+def execute(table: Integers, calls: int, counters: Integers, end: int) -> None:
+    """Threads take a call's pieces as they come, so one that is late or absent holds nobody up.
+
+    Each keeps to one `end`, 0 or 1, so that it mostly reads what it wrote itself and has in its cache.
+    """
     for call in range(calls):
         row, taken, done = (
             at(table, call * ROW),
@@ -85,11 +88,11 @@ def execute(table: Integers, calls: int, counters: Integers) -> None:
             at(counters, call * COUNTERS + 1),
         )
         items, pieces = row[1], row[2]
-        piece = _count(taken)
-        while piece < pieces:
+        while _count(taken) < pieces:
+            piece = _count(at(counters, call * COUNTERS + 2 + end))
+            piece = pieces - 1 - piece if end else piece
             _invoke(row, items * piece // pieces, items * (piece + 1) // pieces)
             _count(done)
-            piece = _count(taken)
         spins = 0
         while _read(done) < pieces:
             spins += 1
@@ -98,6 +101,7 @@ def execute(table: Integers, calls: int, counters: Integers) -> None:
 
 
 @functools.cache
-def executor() -> Callable[[int, int, int], None]:
+def executor() -> Callable[[int, int, int, int], None]:
     """`execute`, for Python. It releases the interpreter's lock."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)(execute.address)
+    pointer, integer = ctypes.c_void_p, ctypes.c_int64
+    return ctypes.CFUNCTYPE(None, pointer, integer, pointer, integer)(execute.address)
