@@ -16,12 +16,13 @@ from poul.service.errors import describe, log
 from poul.service.served import ServedRun
 from poul.service.settings import HOUR, TOKEN_VARIABLE, Settings
 from poul.service.state import State
+from poul.support.web import LOG_TOKEN_VARIABLE
 from poul.trainer.journal.writer import Busy, locked, writing
 from poul.trainer.store.paths import Paths
 
 RETRY_SECONDS = 60
 POLL_SECONDS = 0.1
-SECRETS = (TOKEN_VARIABLE, "POUL_PASSPHRASE", "POUL_NEW_PASSPHRASE")
+SECRETS = (TOKEN_VARIABLE, LOG_TOKEN_VARIABLE, "POUL_PASSPHRASE", "POUL_NEW_PASSPHRASE")
 RETRAINING, DEPLOYING = "retraining", "finishing the release"
 
 

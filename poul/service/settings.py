@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from poul.protocol.errors import InputError
 from poul.service.identities import Identities
 from poul.support.keys import Passphrase
+from poul.support.web import LOG_TOKEN_VARIABLE
 from poul.trainer.store.names import Similar
 from poul.trainer.train.coordinator import Compute
 
@@ -16,6 +17,14 @@ HOUR = 3600
 DAY = 24 * HOUR
 TOKEN_VARIABLE = "POUL_TOKEN"
 SHORTEST_TOKEN = 16
+
+
+def _require_secret(variable: str, token: str) -> None:
+    if len(token) < SHORTEST_TOKEN or not re.fullmatch("[!-~]+", token):
+        raise InputError(
+            f"set {variable} to a secret of at least {SHORTEST_TOKEN} ASCII characters without "
+            "spaces, such as the output of `openssl rand -hex 32`"
+        )
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Settings:
     token: str = field(repr=False)
     url: str  # under which clients reach the service
     state: Path
+    log_token: str = field(default="", repr=False)  # opens a private run's log, and nothing else
     every: float = DAY
     margin: float = 7 * DAY
     keep_receipts: float = 30 * DAY
@@ -44,11 +54,9 @@ class Settings:
     compute: Compute = field(default_factory=Compute)
 
     def __post_init__(self) -> None:
-        if len(self.token) < SHORTEST_TOKEN or not re.fullmatch("[!-~]+", self.token):
-            raise InputError(
-                f"set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} ASCII characters without "
-                "spaces, such as the output of `openssl rand -hex 32`"
-            )
+        _require_secret(TOKEN_VARIABLE, self.token)
+        if self.log_token:
+            _require_secret(LOG_TOKEN_VARIABLE, self.log_token)
         if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?(/[\w./~-]*)?", self.url, re.ASCII):
             raise InputError(f"{self.url!r} is not an address like https://privacy.example.com")
         if bool(self.signing_key) != bool(self.signing_certificate):

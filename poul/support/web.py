@@ -14,6 +14,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
+LOG_TOKEN_VARIABLE = "POUL_LOG_TOKEN"
 LOOPBACK = "127.0.0.1"
 MOST_CONNECTIONS = 1000
 SECONDS_TO_FINISH = 10  # for the requests that are under way when the server is told to stop

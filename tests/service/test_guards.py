@@ -199,3 +199,8 @@ def test_the_log_of_a_private_run_needs_the_token(tmp_path):
         assert client.get("/public/private/log.bin", headers=STRANGER).status_code == 401
         assert client.get("/public/private/log.bin").content == (run.path / "log.bin").read_bytes()
         assert client.get("/public/private/key.pub", headers=STRANGER).status_code == 200
+        assert client.get("/public/private/log.bin", headers={"Authorization": "Bearer "}).status_code == 401
+    witness = {"Authorization": "Bearer a-token-for-a-witness"}
+    with serving(run, log_token="a-token-for-a-witness") as client:
+        assert client.get("/public/private/log.bin", headers=witness).status_code == 200
+        assert client.post("/forget", json={"owner": "anyone"}, headers=witness).status_code == 401

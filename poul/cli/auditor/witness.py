@@ -18,8 +18,6 @@ from poul.support import web
 if TYPE_CHECKING:
     from poul.witness.following import Follower, Look
 
-TOKEN_VARIABLE = "POUL_LOG_TOKEN"
-
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
@@ -63,7 +61,7 @@ def command(
         raise click.UsageError("--once stops at once, so it cannot serve on a --port")
     if port is not None:
         web.require_service_extra("witness")
-    sources = [Source(log, limits, os.environ.get(TOKEN_VARIABLE, "").strip()) for log in logs]
+    sources = [Source(log, limits, os.environ.get(web.LOG_TOKEN_VARIABLE, "").strip()) for log in logs]
     for source in sources:
         if not Path(source.name).is_file() and not is_http(source.location):
             raise InputError(f"there is no file {source.name}; give a log.bin, a run, or a URL with https://")

@@ -94,6 +94,7 @@ def command(
     with web.listen(host, port) as listener:
         settings = Settings(
             token=os.environ.get(TOKEN_VARIABLE, "").strip(),
+            log_token=os.environ.get(web.LOG_TOKEN_VARIABLE, "").strip(),
             url=url or web.url_of(listener),
             identities=Identities(kinds, owner_format),
             similar=options.pop("similar_names"),

@@ -23,11 +23,20 @@ def is_open(path: str) -> bool:
     return path in OPEN or f"{path}/".startswith(PUBLIC)
 
 
+def _holds(header: bytes, token: str, is_page: bool) -> bool:
+    """A browser adds a password to calls that other sites provoke too, so it opens only the pages."""
+    scheme, _, given = header.partition(b" ")
+    if scheme.lower() == b"basic" and is_page:
+        with suppress(ValueError):
+            return hmac.compare_digest(base64.b64decode(given).partition(b":")[2], token.encode())
+    return bool(token) and scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token.encode())
+
+
 class Gate:
-    """A path needs the token unless it is listed here. Routes find `has_token` in the scope."""
+    """A path needs the token unless it is listed here. Routes find `has_token` and `reads_logs` in the scope."""
 
     def __init__(self, application: Application, settings: Settings, metrics: Metrics) -> None:
-        self._application, self._token, self._metrics = application, settings.token.encode(), metrics
+        self._application, self._settings, self._metrics = application, settings, metrics
         # Strangers share a rate of their own, so that they cannot crowd out requests.
         self._rates = {True: Rate(settings.rate), False: Rate(settings.rate)}
 
@@ -44,7 +53,9 @@ class Gate:
 
         path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
         is_page = reads and path in PAGES
-        scope["has_token"] = self._has_token(dict(scope["headers"]).get(b"authorization", b""), is_page)
+        header = dict(scope["headers"]).get(b"authorization", b"")
+        scope["has_token"] = _holds(header, self._settings.token, is_page)
+        scope["reads_logs"] = scope["has_token"] or _holds(header, self._settings.log_token, is_page=False)
         if path != HEALTH and not self._rates[scope["has_token"]].allows():
             await refuse(answer, 429, "too many calls; try again in a second", {"retry-after": "1"})
         elif scope["has_token"] or (reads and is_open(path)):
@@ -52,14 +63,6 @@ class Gate:
         else:
             challenge = 'Basic realm="poul: the password is the token"' if is_page else "Bearer"
             await refuse(answer, 401, NEEDS_TOKEN, {"www-authenticate": challenge})
-
-    def _has_token(self, header: bytes, is_page: bool) -> bool:
-        """A browser adds a password to calls that other sites provoke too, so it opens only the pages."""
-        scheme, _, given = header.partition(b" ")
-        if scheme.lower() == b"basic" and is_page:
-            with suppress(ValueError):
-                return hmac.compare_digest(base64.b64decode(given).partition(b":")[2], self._token)
-        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
 
     def _note(self, scope: Message, status: int, seconds: float) -> None:
         """Only the route's pattern. A path, a query or a client's address could name a person."""

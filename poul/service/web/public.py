@@ -70,7 +70,7 @@ class PublicRoutes:
     def log(self, run: str, request: Request) -> Response:
         """The log, up to its newest head. That of a run with differential privacy needs the token."""
         served = self._run(run)
-        if served.is_private and not request.scope["has_token"]:
+        if served.is_private and not request.scope["reads_logs"]:
             raise Refused(NEEDS_TOKEN, 401)
         length = served.view().log_bytes
         wanted = re.fullmatch("bytes=([0-9]{1,18})-", request.headers.get("range", ""))  # as a witness asks
