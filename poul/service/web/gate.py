@@ -33,7 +33,7 @@ def _holds(header: bytes, token: str, is_page: bool) -> bool:
 
 
 class Gate:
-    """A path needs the token unless it is listed here. Routes find `has_token` and `reads_logs` in the scope."""
+    """A path needs the token unless it is open. Routes find `has_token` and `reads_logs` in the scope."""
 
     def __init__(self, application: Application, settings: Settings, metrics: Metrics) -> None:
         self._application, self._settings, self._metrics = application, settings, metrics
