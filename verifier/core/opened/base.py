@@ -48,7 +48,7 @@ def unaccepted_base(recipe: Recipe, accepted: Sequence[str | Path]) -> Finding |
 
 def outside_tensors(recipe: Recipe, places: Sequence[Path]) -> dict[bytes, NDArray[Any]]:
     """The auditor brings these, so their lack is no `Missing`, which could fail a challenge."""
-    found = {}
+    found: dict[bytes, NDArray[Any]] = {}
     for place in places:
         with suppress(InputError):  # one of them may be the trainer's
             found |= find_tensors([place], recipe.base_digests)
