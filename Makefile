@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
+# Modules are compiled on first use. Without their cache, each of the tests' processes would do it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint package arm gpu
 
 demo: .venv/.core
