@@ -146,7 +146,8 @@ class Life:
     def _record(self, names, **options):
         nonce, self.since = self.draw.choice([None, None, "a nonce"]), None
         path, plan = self.home / f"run-{self.made}", random_plan(self.draw)
-        self.run = Run.create(path, data=self._records(names), await_nonce=bool(nonce), **plan, **options)
+        options |= {"await_nonce": bool(nonce), "seed": self.made}
+        self.run = Run.create(path, data=self._records(names), **plan, **options)
         self.run.train(nonce=nonce)
 
     def _forget(self, names, defer=False, owner=None):

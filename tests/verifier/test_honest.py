@@ -21,7 +21,7 @@ QUICK = {"shards": 1, "slices": 1, "epochs": 1}
     ("old_format", "commands"),
     [
         (True, ["add", "forget --defer", "upgrade", "rotate", "restore", "repair"]),
-        (False, ["forget --owner", "record --supersedes", "forget --id", "record --supersedes"]),
+        (False, ["forget --owner", "rotate", "record --supersedes", "forget --id", "record --supersedes"]),
     ],
 )
 def test_a_life_of_every_command(tmp_path, old_format, commands):
