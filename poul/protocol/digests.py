@@ -16,7 +16,10 @@ def as_strings(digests: Bytes) -> Strings:
 
 def sorting(digests: Bytes) -> Numbers:
     """An order in which the digests ascend. Sorting by 8 bytes first leaves the slow sort little to do."""
-    rough = np.argsort(np.ascontiguousarray(digests[:, :8]).view(">u8")[:, 0].astype(np.uint64))
+    words = np.ascontiguousarray(digests[:, :8]).view(">u8")[:, 0].astype(np.uint64)
+    rough = np.argsort(words)
+    if np.diff(words[rough]).all():
+        return rough
     return rough[np.argsort(as_strings(digests)[rough], kind="stable")]
 
 

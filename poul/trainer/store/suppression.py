@@ -30,6 +30,12 @@ def whole_hashes(data: bytes | memoryview) -> Bytes:
     return np.frombuffer(data, np.uint8, len(data) - len(data) % NAME_BYTES).reshape(-1, NAME_BYTES)
 
 
+def _begin_alike(hashes: Bytes, others: Bytes) -> NDArray[np.bool_]:
+    """Whether each has the first word of one of the others. `np.isin` takes many times as long."""
+    words, known = first_words(hashes), np.sort(first_words(others))
+    return np.asarray(known.searchsorted(words, "right") > known.searchsorted(words, "left"))
+
+
 class Suppression:
     """It accounts for the log's first `log_size` entries."""
 
@@ -41,18 +47,14 @@ class Suppression:
         return bool(self.holds(INCOMPLETE)[0])
 
     def holds(self, hashes: Bytes) -> NDArray[np.bool_]:
-        candidates = self._candidates(hashes)
-        held = np.isin(first_words(hashes), first_words(candidates))
+        held = _begin_alike(hashes, self.hashes)
+        candidates = self.hashes[_begin_alike(self.hashes, hashes[held])]
         held[held] = np.isin(as_strings(hashes[held]), as_strings(candidates))
         return held
 
     def holds_similar(self, loose: Bytes) -> NDArray[np.bool_]:
         """A loose hash is the start of a mark, or of the hash of a name that was spelled in loose form."""
-        return np.isin(first_words(loose), first_words(self._candidates(loose)))
-
-    def _candidates(self, hashes: Bytes) -> Bytes:
-        """Those of the list that begin like one of these. Looking for a few in a long list would sort it."""
-        return np.asarray(self.hashes[np.isin(first_words(self.hashes), first_words(hashes))])
+        return _begin_alike(loose, self.hashes)
 
     def add(self, hashes: Bytes) -> None:
         """The list is kept sorted, so that its order does not say who made which request."""
