@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from poul.engine.learner import Recipe
 from poul.protocol.errors import InputError, PoulError
 from poul.protocol.files.challenge import Challenge
+from poul.protocol.hashing import Bytes, Messages
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.entries import as_rows
 from poul.protocol.log.signing import Head
@@ -105,7 +106,9 @@ def verify(
             from verifier.auditor_files import with_auditor_files
 
             options = with_auditor_files(options, bases, bundle.path)
-        audit = verification.run(bundle, options, Computing(Scheduling(pool, progress), _selftest, _fastest))
+        audit = verification.run(
+            bundle, options, Computing(Scheduling(pool, progress), _selftest, _fastest, _hash_many)
+        )
         return conclude(audit, reporting)
 
 
@@ -114,7 +117,7 @@ def audit_log(
 ) -> tuple[Audit, Result]:
     """The first three checks, for the commands that hold a receipt or a certificate against a log."""
     with open_bundle(log, options.limits) as bundle, Pool() as pool:
-        computing = Computing(Scheduling(pool, None), _selftest, _fastest)
+        computing = Computing(Scheduling(pool, None), _selftest, _fastest, _hash_many)
         audit = verification.run(bundle, replace(options, log_only=True), computing)
         return audit, conclude(audit, ReportOptions(authorities=authorities))
 
@@ -170,6 +173,12 @@ def _fastest(recipe: Recipe) -> Recipe:
     from poul.fast.recipes import fastest
 
     return fastest(recipe)
+
+
+def _hash_many(messages: Messages) -> Bytes:
+    from poul.fast.hashing import hash_many
+
+    return hash_many(messages)
 
 
 def _selftest(recipe: Recipe, device: str) -> bool:

@@ -1,15 +1,10 @@
 """How kernels are compiled, and an instruction that numba does not offer.
 
 numba notices a change only in the file of a cached kernel. So a kernel calls no kernel of another file,
-unless it names that file to `keep_on_disk`.
+unless it is one of those in `stored.py`.
 """
 
-import functools
-import logging
-import warnings
-import zlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,6 +14,8 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
+
+from poul.fast.notices import announce_compiling, warn_of_no_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,34 +34,11 @@ class _RenewingCache(FunctionCache):
             return None
 
 
-class _Loaded:
-    """Stands in for numba's context, whose `refresh` prepares for compiling and takes half a second."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
-class _BareCache(_RenewingCache):
-    """For kernels that allocate nothing, and so need none of numba's runtime."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        return super().load_overload(sig, _Loaded(target_context))
-
-
-def keep_on_disk(compiled: Any, function: Callable[..., Any], sources: Sequence[Path] = ()) -> None:
-    """`sources` are all the files of a kernel that allocates nothing and may call those of other files."""
+def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
     try:
-        compiled._cache = (_BareCache if sources else _RenewingCache)(function)  # type: ignore[no-untyped-call]
-        if sources:
-            compiled._cache._cache_file._source_stamp = [zlib.crc32(path.read_bytes()) for path in sources]
+        compiled._cache = _RenewingCache(function)  # type: ignore[no-untyped-call]
     except RuntimeError:  # no place for a cache
-        _warn_of_no_cache()
+        warn_of_no_cache()
 
 
 def kernel(function: Function) -> Function:
@@ -92,10 +66,10 @@ def entry(function: Callable[..., None], signature: Any) -> Any:
     try:
         compiled.compile()
     except OSError:  # such as a full disk
-        _warn_of_no_cache()
+        warn_of_no_cache()
         compiled = numba.cfunc(signature, **OPTIONS)(function)
     if not compiled.cache_hits:
-        _announce()
+        announce_compiling()
     return compiled
 
 
@@ -105,34 +79,18 @@ def has_wide_registers() -> bool:
     return "+avx512f" in target.target_context.codegen().magic_tuple()[2].split(",")
 
 
-@functools.cache
-def _announce() -> None:
-    logging.getLogger(__name__).warning(
-        "Compiling poul's kernels for this machine, which takes some seconds."
-    )
-
-
 class _Announcer(event.Listener):
     """numba tells it of a compilation only if the cache did not help."""
 
     def on_start(self, compilation: Any) -> None:
         if str(compilation.data["dispatcher"].py_func.__module__).startswith(f"{__package__}."):
-            _announce()
+            announce_compiling()
 
     def on_end(self, compilation: Any) -> None:
         pass
 
 
 event.register("numba:compile", _Announcer())  # type: ignore[no-untyped-call]
-
-
-@functools.cache
-def _warn_of_no_cache() -> None:
-    warnings.warn(
-        "poul's kernels cannot be cached, so each process compiles them again; "
-        "set NUMBA_CACHE_DIR to a directory that only you can write to",
-        stacklevel=1,
-    )
 
 
 def element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

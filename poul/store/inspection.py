@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from poul.fast.hashing import hash_many
 from poul.protocol.commitments import record_commitments, secret_commitment
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
@@ -195,7 +196,7 @@ class Inspection:
             held = self._read(name)
             if held is None or not np.array_equal(held.positions, listed.positions):
                 return False
-            return np.array_equal(record_commitments(held.salts, held.rows), listed.commitments)
+            return np.array_equal(record_commitments(held.salts, held.rows, hash_many), listed.commitments)
 
         return self._passes(name, tagged("positions", raw_bytes(listed.positions)), test)
 

@@ -196,11 +196,11 @@ def _settle_records(state: RunState, inspection: Inspection, shard: int) -> Iter
 
 def _by_position(sources: list[Slice | None], positions: Positions) -> Slice | None:
     """From files that have passed before, so that no record is hashed again. None unless all are there."""
-    parts = [
-        source.select(np.flatnonzero(np.isin(source.positions, positions))) for source in sources if source
-    ]
+    parts = [source.select(np.isin(source.positions, positions)) for source in sources if source]
     if not parts or not np.array_equal(np.concatenate([part.positions for part in parts]), positions):
         return None
+    if len(parts) == 1:
+        return parts[0]
     return Slice(
         positions, *(np.concatenate([part.tensors()[n] for part in parts]) for n in ("salts", "rows"))
     )

@@ -15,14 +15,16 @@ from numpy.typing import NDArray
 TEMPORARY = ".tmp"
 OWNER_ONLY = 0o600
 
+Content = bytes | memoryview | list[bytes | memoryview]  # a list saves joining large parts
 
-def write(path: Path, data: bytes | memoryview, *, offset: int | None = None, mode: int = 0o666) -> None:
+
+def write(path: Path, data: Content, *, offset: int | None = None, mode: int = 0o666) -> None:
     """Replace the file's content, or with `offset` all that follows it. Neither atomic nor synced."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), mode)
     with os.fdopen(descriptor, "wb") as file:
         file.truncate(offset or 0)
         file.seek(offset or 0)
-        file.write(data)
+        file.writelines(data if isinstance(data, list) else [data])
 
 
 def extend(path: Path, data: bytes, offset: int) -> None:
@@ -74,7 +76,7 @@ def rename(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def replace(path: Path, data: bytes | memoryview, *, mode: int = 0o666) -> None:
+def replace(path: Path, data: Content, *, mode: int = 0o666) -> None:
     """Atomic and durable. A crash may leave the temporary file, whose name the next attempt reuses."""
     temporary = temporary_name(path)
     try:
@@ -87,7 +89,7 @@ def replace(path: Path, data: bytes | memoryview, *, mode: int = 0o666) -> None:
     sync(path.parent)
 
 
-def swap(path: Path, data: bytes | memoryview, *, mode: int = 0o666) -> None:
+def swap(path: Path, data: Content, *, mode: int = 0o666) -> None:
     """Atomic for other processes, but not durable: for a checked file that can be made again."""
     write(temporary_name(path), data, mode=mode)
     rename(temporary_name(path), path)

@@ -200,6 +200,6 @@ class Session:
         """For timing: the stage cut down to so many records, their rows, and the pretrained base."""
         members, width = stage.members[:records], self.recipe.layout.record_bytes
         commitments = self.book.membership.commitments[members]
-        rows = evidence_files.read_records(self.path, stage.shard, commitments, width).rows
+        rows = evidence_files.read_few_records(self.path, stage.shard, members, commitments, width)
         schedule = replace(stage, slice=0, members=members, secret=evidence_files.read_secret(self.path))
         return schedule, rows, evidence_files.read_base(self.path, self.recipe)

@@ -84,7 +84,8 @@ def failing(at, how, root=None):
             if len(calls) <= at or (how == "full" and len(calls) > at + 1):
                 return perform(path, *arguments, **options)
             if name == "write" and len(calls) == at + 1:
-                perform(path, arguments[0][: len(arguments[0]) // 2], **options)
+                data = b"".join(arguments[0]) if isinstance(arguments[0], list) else arguments[0]
+                perform(path, data[: len(data) // 2], **options)
             raise OSError(errno.ENOSPC, "No space left on device") if how == "full" else Killed
 
         return operation

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from poul.engine.learner import Recipe
+from poul.protocol.hashing import HashMany
 from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from verifier.core.opened.stages import ReplayContext, Selftest
@@ -35,6 +36,7 @@ class Computing:
     workers: Workers
     selftest: Selftest
     fastest: Callable[[Recipe], Recipe]  # the recipe itself, if it has no fast path
+    hash_many: HashMany  # a faster way than the reference
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from poul.protocol.hashing import hash_many
 from verifier.core import evidence, history, log, model, obligations, replay, schedule
 from verifier.core.audit import Audit
 from verifier.core.findings import CHECKS, Check, Finding
@@ -84,6 +85,7 @@ def _check_all(audit: Audit, computing: Computing, account: _Account) -> Audit:
         secret=secret,
         recipe=audit.recipe,
         fast=None if fastest is audit.recipe else fastest,
+        hash_many=hash_many if options.reference else computing.hash_many,
         selftest=computing.selftest,
         bases=options.base,
         device=options.device,

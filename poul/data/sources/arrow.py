@@ -138,7 +138,10 @@ class NumberCells(TextCells):
 
     def __init__(self, array: pa.Array, spell: Callable[[slice], pa.Array], *, typed: bool) -> None:
         self.array, self._spell, self.typed = array, spell, typed
-        self.exact_below = exact_below(array)
+        self.is_parsed, self.exact_below = not typed, exact_below(array)
+
+    def detached(self) -> Cells:
+        return self if self.typed else TextCells(self.text)
 
     @cached_property
     def text(self) -> pa.Array:

@@ -28,6 +28,7 @@ class Cells:
     """Consecutive cells of one column, as text. The subclasses in `arrow` give the same answers faster."""
 
     typed = False  # the source holds numbers, so no decimal mark applies
+    is_parsed = False  # a file's text that was read as numbers at once
     exact_below = DOUBLES_EXACT_BELOW  # a whole number from here on may have been rounded
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -47,6 +48,10 @@ class Cells:
 
     def take(self, places: Places) -> "Cells":
         return Cells([self._texts[place] for place in places])
+
+    def detached(self) -> "Cells":
+        """The same cells, which keep no other column in memory."""
+        return self
 
     @cached_property
     def distinct(self) -> tuple[list[str], Places]:

@@ -13,6 +13,7 @@ from poul.data.records import Chunk
 from poul.data.sources.base import Block
 from poul.data.tables import columns
 from poul.data.tables.cells import ngram_counts
+from poul.data.tables.kept import StoredNumbers
 from poul.data.tables.roles import Roles
 from poul.data.tables.targets import encode_classes
 from poul.data.texts.tokenizer import Tokenizer
@@ -62,7 +63,9 @@ class BlockEncoder:
         return Chunk(self.schema.layout.join(arrays), ids, owners, risks, further, aliases)
 
     def _numbers(self, block: Block, index: int, unit: str = "", *, precise: bool = False) -> NDArray[Any]:
-        cells = columns.without_unit(block.columns[index], unit)
+        if isinstance(cells := block.columns[index], StoredNumbers):
+            return cells.values
+        cells = columns.without_unit(cells, unit)
         cells = columns.as_written(cells) if precise else cells
         values = columns.numbers(cells, self.notation.decimal_marks[index], self.notation.missing)
         return columns.stored(values, precise=precise)

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import cast
 
 from poul.data.sources.base import Grid
+from poul.data.sources.objects import IN_MEMORY
 from poul.data.tables.cells import DURATION_TEXT, MISSING, NULLS, keyword, parse_number
 from poul.data.tables.notation import date_advice, type_option
 from poul.data.tables.profile import Cell, Profile, amount_of
@@ -40,12 +41,14 @@ _SEVERAL_WORDS = re.compile(r"[^\W\d]\S* \S+ \S|[\u0e00-\u0e7f\u3040-\u30ff\u340
 _CODE_NAME = re.compile(
     r"(?:^|[\W_])(?:(?:(?:zip|post|postal|pin)code|postal|zip\d)$|(?:zip|plz|fips|phone|ssn|code)(?:$|[\W_]))"
 )
-_ID_NAME = re.compile(r"(?:^|[\W_])(?:id|index|uuid|key)$|^unnamed: \d+$|^__index_level_")
+_ID_NAME = re.compile(r"(?:^|[\W_])(?:id|uuid|key)$|^(?:row.?)?index$|^unnamed: \d+$|^__index_level_")
 
 
 def decide_kind(profile: Profile, grid: Grid, warnings: list[str]) -> Kind | None:
     """None leaves the column out, with a warning."""
     name = shown(profile.name)
+    if grid.path == IN_MEMORY:
+        _refuse_merging(profile)
     if profile.kind:
         return cast(Kind, profile.kind)
     if not profile.numbers.good + profile.numbers.bad:
@@ -76,6 +79,27 @@ def decide_kind(profile: Profile, grid: Grid, warnings: list[str]) -> Kind | Non
         )
     warnings += _doubts_about_categories(profile)
     return "category"
+
+
+def _refuse_merging(profile: Profile) -> None:
+    """A frame tells texts apart that a file may well use for one value."""
+    as_numbers = not profile.kind and not profile.numbers.bad
+    if not as_numbers and profile.kind not in (None, "category"):
+        return
+    first: dict[object, str] = {}
+    for text in sorted({" ".join(clean(text).split()) for text in profile.different} - profile.missing):
+        if (
+            other := first.setdefault(amount_of(text, ".") or text if as_numbers else keyword(text), text)
+        ) != text:
+            remedy = (
+                f"one number. If they are codes, pass {type_option(profile, 'category')}, and otherwise "
+                f"{type_option(profile, 'number')}"
+                if as_numbers
+                else "one category. Write them alike if they are, and otherwise put a letter before each"
+            )
+            raise InputError(
+                f"column {shown(profile.name)} holds {listed([other, text])}, which would be {remedy}"
+            )
 
 
 def is_prose(profile: Profile) -> bool:

@@ -152,6 +152,7 @@ class Profile:
             b"0123456789",
         )
         self.unit = ""  # that follows each number
+        self.notes_spellings = False  # of numbers too, in `different`
         self.cells = 0
         self.typed_fractions = False
         self.leading_zero: str | None = None
@@ -179,6 +180,8 @@ class Profile:
             self._try_dates(lines, cells)
         if self.kind in ("category", "text", "date") or self.numbers.bad:
             self._sample(cells)
+        elif self.notes_spellings and not cells.typed and len(self.different) <= self.room:
+            self.different.update(cells.distinct[0])
         numeric = self.kind is None and self.numbers.good and not cells.typed
         if numeric and (starting or self.numbers.whole) and not self.leading_zero:
             found = first_cell(cells.matching("^ *0[0-9]+ *$"), lines, cells)

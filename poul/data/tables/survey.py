@@ -1,8 +1,7 @@
 """The first pass over a table: it checks every row before any record is handed out."""
 
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -12,13 +11,12 @@ from poul.data.people import ownerless_warning
 from poul.data.sources.base import Block
 from poul.data.tables.cells import MISSING
 from poul.data.tables.expiry import Expiry
+from poul.data.tables.kept import KeptBlocks
 from poul.data.tables.profile import Profile
 from poul.data.tables.roles import Roles
 from poul.data.tables.table import Table
 from poul.data.words import clean, listed, shown
 from poul.protocol.errors import InputError
-
-KEPT_BYTES = 2**26  # the cells of a smaller table wait in memory for the next pass
 
 _DIGITS = b"0123456789"
 _TOTAL = re.compile(
@@ -36,7 +34,7 @@ class Survey:
         self.table, self.roles, self.profiles, self.rule = table, roles, profiles, rule
         self.expiry = expiry
         self.count = self._ownerless = 0
-        self._kept: deque[Block] = deque()
+        self._kept = KeptBlocks(profiles, {*roles.positions, *([expiry.position] if expiry else [])})
         self._notes: dict[str, str] = {}
         self._duplicates = DuplicateIds()
         self._unnamed = [index for index, name in enumerate(table.names) if not name]
@@ -47,16 +45,10 @@ class Survey:
 
     def run(self) -> None:
         held = None  # the last row is judged against all the others
-        size = 0
         for block in self.table.blocks():
-            self._kept.append(block)
-            if (
-                size > KEPT_BYTES
-                or (size := size + sum(cells.nbytes for cells in block.columns)) > KEPT_BYTES
-            ):
-                self._kept.clear()
             if held:
                 self._add(held)
+                self._kept.add(held)
             held = block
         if not held:
             raise InputError(f"{self.table.grid.path} is empty: it has a header but no records")
@@ -65,19 +57,17 @@ class Survey:
         last = held.part(slice(-1, None))
         if not self._is_totals(last):
             self._add(last)
+        self._kept.add(held)
         if self._ownerless:
             self._notes["ownerless"] = ownerless_warning(self._ownerless, self.count)
         if self.roles.id is not None and self.rule != "any":
             remedy = "If a person has several rows, name that column with --owner"
             self._duplicates.refuse(self._ids, self.table.grid.place, remedy)
 
-    def blocks(self, most_rows: int) -> Iterator[Block]:
-        """For a later pass. What was kept serves one of them, and is freed as it goes."""
-        kept, self._kept = self._kept, deque()
-        if not kept:
-            yield from self.table.blocks(most_rows)
-        while kept:
-            yield from kept.popleft().split(most_rows)
+    def blocks(self, most_rows: int, plain_numbers: Collection[int]) -> Iterator[Block]:
+        """For a later pass. The columns `plain_numbers` are float32 with a decimal point, and no unit."""
+        for block in self._kept.take(plain_numbers) or self.table.blocks():
+            yield from block.split(most_rows)
 
     def _ids(self) -> Iterator[tuple[int, str]]:
         assert self.roles.id is not None

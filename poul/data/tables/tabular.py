@@ -11,6 +11,7 @@ from poul.data.ids import NUMBERED
 from poul.data.options import IdRule, Options
 from poul.data.records import Chunk, Records, checked_layout, chunk_records
 from poul.data.sources.base import Block
+from poul.data.sources.objects import IN_MEMORY
 from poul.data.tables import cells as parse
 from poul.data.tables.capacity import default_capacity, overflow_warnings
 from poul.data.tables.encoder import BlockEncoder, Notation
@@ -171,6 +172,8 @@ def _survey(
     }
     if tokenizer:
         profiles = {inputs[0]: TextProfile(table.names[inputs[0]], tokenizer, options)}
+    for profile in profiles.values():
+        profile.notes_spellings = table.grid.path == IN_MEMORY
     for index, unit in units.items():
         profiles[index].unit = unit
     for amount in (roles.risk, roles.weight, roles.offset):
@@ -261,9 +264,11 @@ def _records(
     notation = Notation(missing, marks, orders, options.date_format)
     encoder = BlockEncoder(schema, inputs, roles, notation, tokenizer)
 
+    plain = [i for i in profiles("number") if marks[i] == "." and not (inputs[i].precise or inputs[i].unit)]
+
     def chunks() -> Iterator[Chunk]:
         start = 0
-        for block in guard(survey.blocks(chunk_records(schema.layout))):
+        for block in guard(survey.blocks(chunk_records(schema.layout), plain)):
             if start + len(block.lines) > count:  # the totals row
                 block = block.part(slice(count - start))
             if len(block.lines):

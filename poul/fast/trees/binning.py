@@ -12,7 +12,8 @@ from poul.engine.owners import FEWEST_OWNERS
 from poul.engine.trees.columns import Integers, as_numbers, blocks, columns, frequent_categories
 from poul.engine.trees.v2.bins import Bins, fit_edges
 from poul.engine.trees.v2.program import TunedProgram
-from poul.fast.trees.space import NARROW, command
+from poul.fast.stored import StoredKernel
+from poul.fast.trees.space import IN_STEP, NARROW
 from poul.protocol.hashing import Bytes
 from poul.protocol.layout import Layout
 from poul.protocol.schedule import Lots
@@ -22,7 +23,9 @@ Result = TypeVar("Result")
 
 CHUNK_BYTES = 1 << 19  # of records that are turned into columns together, within the cache
 THREAD_BYTES = 1 << 20  # fewer do not repay starting threads
-IN_STEP = 256
+
+_search = StoredKernel("poul.fast.trees.kernels.binning:search")
+_note_owners = StoredKernel("poul.fast.trees.kernels.binning:note_owners")
 
 
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item], rows: Bytes) -> list[Result]:
@@ -54,24 +57,6 @@ class Searcher:
         if len(codes):
             _search(self._values, self._starts, values, values.dtype == np.int64, codes)
         return codes
-
-
-@command
-def _search(lists: Any, starts: Integers, values: Any, exact: bool, codes: NDArray[np.uint32]) -> None:
-    """Binary searches without branches, a block of them in step. With `exact`, an unlisted value gets 0."""
-    for column in range(len(values)):
-        ascending = lists[starts[column] : starts[column + 1]]
-        for first in range(0, values.shape[1] if len(ascending) else 0, IN_STEP):
-            block, places = values[column, first : first + IN_STEP], codes[column, first : first + IN_STEP]
-            left = len(ascending)
-            while left > 1:
-                half = left // 2
-                ahead = ascending[half - 1 :]
-                for i in range(len(block)):
-                    places[i] += half * (ahead[places[i]] < block[i])
-                left -= half
-            for i in range(len(block)):
-                places[i] = (places[i] + 1) * (block[i] == (ascending[places[i]] if exact else block[i]))
 
 
 def codes_of(layout: Layout, bins: Bins, rows: Bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint16]]:
@@ -111,15 +96,3 @@ def fit_bins(program: TunedProgram, rows: Bytes, owners: Lots) -> Bins:
         on_threads(edges, list(columns(program.layout, sample, "numbers")), rows),
         on_threads(categories, list(columns(program.layout, rows, "categories")), rows),
     )
-
-
-@command
-def _note_owners(codes: NDArray[np.uint32], owners: Lots, seen: NDArray[np.uint64]) -> None:
-    """A row of `seen` counts a category's owners, and then lists them, until it is full."""
-    for i in range(len(codes)):
-        count = np.int64(seen[codes[i], 0])
-        if count < seen.shape[1] - 1:
-            known = False
-            for j in range(count):
-                known |= seen[codes[i], j + 1] == owners[i]
-            seen[codes[i], count + 1], seen[codes[i], 0] = owners[i], count + (not known)

@@ -14,17 +14,18 @@ from poul.engine.trees.v2.bins import Bins
 from poul.engine.trees.v2.losses import Targets, curvature
 from poul.engine.trees.v2.program import TunedProgram
 from poul.engine.trees.v2.rounding import coarse_quantile
-from poul.fast.trees import space, team
+from poul.fast.stored import StoredKernel
+from poul.fast.trees import space
 from poul.fast.trees.binning import codes_of
-from poul.fast.trees.growing import GROW, HELP, run
-from poul.fast.trees.histograms import AHEAD
-from poul.fast.trees.space import BLOCK, LINE, NARROW, STRIDE, Space
+from poul.fast.trees.space import AHEAD, BLOCK, LINE, NARROW, STRIDE, Space
 from poul.protocol.hashing import Bytes
 
 PART_CELLS = 100_000  # a thread that gets fewer costs more than it gains
 CACHE_LINE = 64
 LOSSES = {"l1": space.ABSOLUTE, "huber": space.HUBER, "quantile": space.QUANTILE}
 LOSSES |= {"logistic": space.LOGISTIC, "softmax": space.SOFTMAX, "exponential": space.TWEEDIE}
+
+_run = StoredKernel("poul.fast.trees.kernels.growing:run")
 
 
 class FastGrower:
@@ -34,23 +35,24 @@ class FastGrower:
         self._program, self._columns = program, _describe_columns(program, bins)
         parts = max(1, min(KERNEL_THREADS.get(), len(rows) * len(self._columns) // PART_CELLS))
         self._space = _lay_out(program, bins, rows, targets, scores, parts)
+        self._kernel = _run.given(self._space)
         self._helpers = [Thread() for _ in range(parts - 1)]
         self._chosen = np.empty(0, np.int64)
 
     def derive(self) -> None:
-        self._run(team.DERIVE)
+        self._run(space.DERIVE)
 
     def grow(self, score: int, bag: Mask, columns: Integers) -> tuple[Forest, float]:
         if not np.array_equal(columns, self._chosen):
             self._choose(columns)
         self._space.bag[:] = bag
-        size, tree = self._run(GROW, score), self._space.tree
+        size, tree = self._run(space.GROW, score), self._space.tree
         splits, used = tree.splits.tolist()
         if self._program.quantile:
             tree.value[: splits + 1] = as_numbers(
                 np.array([self._quantile(score, n) for n in range(splits + 1)])
             )
-            self._run(team.ADD)
+            self._run(space.ADD)
         lengths = [1, *[splits] * 6, used, splits + 1, splits + 1]
         return Forest(
             *(array[:length].copy() for array, length in zip(tree.arrays(), lengths, strict=True))
@@ -60,9 +62,9 @@ class FastGrower:
         """Helpers end by themselves when no job comes, so none outlives the training."""
         for index, helper in enumerate(self._helpers):
             if not helper.is_alive():
-                self._helpers[index] = Thread(target=run, args=(self._space, HELP, index + 1))
+                self._helpers[index] = Thread(target=self._kernel, args=(space.HELP, index + 1))
                 self._helpers[index].start()
-        return run(self._space, job, argument)
+        return self._kernel(job, argument)
 
     def _choose(self, columns: Integers) -> None:
         """A histogram holds the narrow columns, and then the wide ones."""
@@ -74,7 +76,7 @@ class FastGrower:
         after = is_narrow.sum() * STRIDE + wide.cumsum() - wide
         chosen["start"][:count] = np.where(is_narrow, chosen["slot"][:count] * STRIDE, after)
         self._space.rules["columns"], self._chosen = count, columns
-        self._run(team.COPY)
+        self._run(space.COPY)
 
     def _quantile(self, score: int, leaf: int) -> float:
         own, boosting = self._space, self._program.boosting
@@ -154,5 +156,5 @@ def _lay_out(
         block_terms=np.empty((parts, BLOCK), np.int64),
         reals=np.empty((parts, scratch)),
         bins=np.empty((parts, scratch), np.int64),
-        signals=np.zeros(team.CLAIMED + parts * LINE, np.int64),
+        signals=np.zeros(space.CLAIMED + parts * LINE, np.int64),
     )

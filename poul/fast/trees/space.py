@@ -1,53 +1,28 @@
-"""The arrays that the training kernels work on, and how those kernels are compiled."""
+"""The arrays that the training kernels work on, and the jobs that they do."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from poul.engine.trees.columns import Doubles, Integers, Singles
 from poul.engine.trees.forest import Forest
-from poul.fast.compiling import OPTIONS, keep_on_disk
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Real = TypeVar("Real", float, np.float32)
 Records = Any  # an array of one of the types below
 Members = NDArray[np.uint32]
-
-# These kernels allocate nothing. Counting references to arrays would make threads wait for each other.
-_OPTIONS: dict[str, Any] = OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True}
-_SOURCES = ("space", "terms", "histograms", "splits", "team", "growing", "binning", "scoring")
-
-
-def command(function: Function) -> Function:
-    """For a kernel that Python calls. It is compiled anew when any kernel that it may call changes."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    keep_on_disk(compiled, function, [Path(__file__).with_name(f"{name}.py") for name in _SOURCES])
-    return cast(Function, compiled)
-
-
-def task(function: Function, **options: bool) -> Function:
-    """For a function that only kernels call. numba would compile it anew for each constant argument."""
-    chosen: dict[str, Any] = _OPTIONS | options | {"no_cpython_wrapper": True}
-    compiled: Any = numba.njit(**chosen)(function)
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda types, named: template([*map(numba.types.unliteral, types)], named)
-    return cast(Function, compiled)
-
-
-def inline(function: Function) -> Function:
-    return task(function, forceinline=True)
-
 
 NARROW = 256  # the most bins of a column whose codes are bytes
 STRIDE = NARROW + 8  # between the histograms of such columns, so that their first bins spread over the cache
 GROUP = 16  # columns whose histograms fit the fastest cache together
 BLOCK = 4096  # members whose terms do so too
 LINE = 16  # words that keep two threads' counters in different cache lines
+AHEAD = 24  # members whose codes are fetched before they are needed
+IN_STEP = 256  # values whose bins are searched together
 
+# The last two are whole calls. The others are jobs that the threads share.
+DERIVE, MEASURE, ROUND, COPY, PARTITION, FILL, SEARCH, SQUARES, ADD, GROW, HELP = range(11)
+# In `signals`: how many jobs were posted, how many tasks are done, and for each part the last job claimed.
+POSTED, DONE, CLAIMED = 0, LINE, 2 * LINE
 SQUARED, ABSOLUTE, HUBER, QUANTILE, LOGISTIC, SOFTMAX, TWEEDIE = range(7)
 
 
@@ -107,24 +82,3 @@ class Space(NamedTuple):
     reals: Doubles
     bins: Integers
     signals: Integers  # see `team`
-
-
-@inline
-def part_range(length: int, part: int, parts: int) -> tuple[int, int]:
-    return length * part // parts, length * (part + 1) // parts
-
-
-@inline
-def hessian_of(term: int) -> int:
-    return term & 0xFFFFFFFF
-
-
-@inline
-def larger(a: Real, b: Real) -> Real:
-    """Unlike `max`, this becomes one vector instruction."""
-    return a if a > b else b
-
-
-@inline
-def smaller(a: Real, b: Real) -> Real:
-    return a if a < b else b

@@ -44,7 +44,7 @@ IDLE = """
 FIXED: dict[str, Any] = {
     "boosting boosting_type boost": "gbdt",
     "data_sample_strategy": "bagging",
-    "device_type": "cpu",
+    "device_type device": "cpu",
     "monotone_constraints_method monotone_constraining_method mc_method": "basic",
     "feature_fraction_bynode colsample_bynode sub_feature_bynode": 1.0,
     "pos_bagging_fraction pos_subsample neg_bagging_fraction neg_subsample sigmoid": 1.0,

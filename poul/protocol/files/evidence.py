@@ -90,7 +90,8 @@ class Slice:
         return {"positions": self.positions, "salts": self.salts, "rows": self.rows}
 
     def select(self, chosen: NDArray[np.bool_] | NDArray[np.int64]) -> "Slice":
-        return Slice(self.positions[chosen], self.salts[chosen], self.rows[chosen])
+        places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return Slice(*(array.take(places, axis=0) for array in (self.positions, self.salts, self.rows)))
 
 
 class StateDigest(Message, frozen=True):

@@ -1,17 +1,18 @@
 """Reading and writing the evidence of a run's own directory."""
 
 import fnmatch
-import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from poul.engine.learner import Base, Recipe
+from poul.fast.hashing import hash_many
 from poul.protocol import wire
 from poul.protocol.commitments import record_commitments
 from poul.protocol.digests import DigestIndex
@@ -19,9 +20,10 @@ from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, Slice, StateDigest
 from poul.protocol.files.tensors import Tensors, dump_tensors, load_tensors
-from poul.protocol.hashing import SALT_BYTES, Bytes
+from poul.protocol.hashing import SALT_BYTES, Bytes, raw_bytes
 from poul.protocol.limits import Limits
 from poul.protocol.plan import Plan
+from poul.protocol.samplers import Positions
 from poul.protocol.schedule import Schedule
 from poul.support import disk
 from poul.support.pretrained import POINTER, Lazy, Published
@@ -46,28 +48,46 @@ def find_tensors(path: Path) -> dict[str, NDArray[Any]] | None:
 
 
 def find_slice(path: Path, record_bytes: int) -> Slice | None:
-    with suppress(Invalid):
-        return Slice.from_tensors(find_tensors(path) or {}, record_bytes, str(path))
+    with suppress(FileNotFoundError):
+        return _slice_in(np.fromfile(path, np.uint8), record_bytes)
     return None
 
 
 def map_slice(path: Path, record_bytes: int) -> Slice | None:
     """For a look at a few records: only those are read."""
-    with suppress(FileNotFoundError, Invalid, ValueError, LookupError, TypeError):
-        stored = np.asarray(np.memmap(path, np.uint8, "r"))
-        start = 8 + int(stored[:8].view("<u8")[0])
-        spans = json.loads(stored[8:start].tobytes())
-        positions, salts, rows = (
-            stored[start:][slice(*spans[name]["data_offsets"])] for name in ("positions", "salts", "rows")
-        )
-        tensors = positions.view("<u4"), salts.reshape(-1, SALT_BYTES), rows.reshape(-1, record_bytes)
-        return Slice.from_tensors(Slice(*tensors).tensors(), record_bytes, str(path))
+    with suppress(FileNotFoundError, ValueError):
+        return _slice_in(np.asarray(np.memmap(path, np.uint8, "r")), record_bytes)
     return None
 
 
 def write_slice(path: Path, records: Slice) -> None:
+    parts = [records.positions.astype("<u4", copy=False), records.rows, records.salts]
     disk.make_directory(path.parent, 0o700)
-    disk.replace(path, dump_tensors(records.tensors()), mode=disk.OWNER_ONLY)
+    disk.replace(path, [_slice_header(*records.rows.shape), *map(raw_bytes, parts)], mode=disk.OWNER_ONLY)
+
+
+def _slice_header(count: int, record_bytes: int) -> bytes:
+    """As safetensors writes it. The library would copy all the records twice, each way."""
+    header, end = {}, 0
+    for name, dtype, shape, size in (
+        ("positions", "U32", [count], 4),
+        ("rows", "U8", [count, record_bytes], record_bytes),
+        ("salts", "U8", [count, SALT_BYTES], SALT_BYTES),
+    ):
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + count * size]}
+    text = msgspec.json.encode(header)
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def _slice_in(stored: Bytes, record_bytes: int) -> Slice | None:
+    """Views of a file's bytes. None unless it is just what `write_slice` writes."""
+    start = 8 + int.from_bytes(stored[:8].tobytes(), "little")
+    count, spare = divmod(len(stored) - start, 4 + record_bytes + SALT_BYTES)
+    if count < 0 or spare or stored[:start].tobytes() != _slice_header(count, record_bytes):
+        return None
+    positions, rows, salts = np.split(stored[start:], [4 * count, (4 + record_bytes) * count])
+    return Slice(positions.view("<u4"), salts.reshape(count, SALT_BYTES), rows.reshape(count, record_bytes))
 
 
 def records_files(root: Path, shard: int) -> list[Path]:
@@ -88,14 +108,19 @@ class Gathered(NamedTuple):
 
 def gather(sources: Iterable[Slice | None], commitments: Bytes, record_bytes: int) -> Gathered:
     """The records that open these commitments, wherever they lie. A damaged record opens none."""
-    wanted, count = DigestIndex(commitments), len(commitments)
+    wanted, count = DigestIndex(), len(commitments)
     gathered = Gathered(
         np.zeros((count, SALT_BYTES), np.uint8),
         np.zeros((count, record_bytes), np.uint8),
         np.zeros(count, bool),
     )
     for source in filter(None, sources):
-        places = wanted.find(record_commitments(source.salts, source.rows))
+        opened = record_commitments(source.salts, source.rows, hash_many)
+        if np.array_equal(opened, commitments):
+            return Gathered(source.salts, source.rows, np.ones(count, bool))
+        if not wanted.count:
+            wanted.add(commitments)
+        places = wanted.find(opened)
         if (places < 0).any():
             source, places = source.select(places >= 0), places[places >= 0]
         gathered.salts[places], gathered.rows[places], gathered.found[places] = (
@@ -115,6 +140,13 @@ def read_records(root: Path, shard: int, commitments: Bytes, record_bytes: int) 
     if not gathered.found.all():
         raise damaged(root / evidence.shard_directory(shard) / "records-*")
     return gathered
+
+
+def read_few_records(root: Path, shard: int, positions: Positions, commitments: Bytes, width: int) -> Bytes:
+    """The rows of `read_records`, without reading the shard's others."""
+    files = filter(None, (map_slice(path, width) for path in records_files(root, shard)))
+    gathered = gather((own.select(np.isin(own.positions, positions)) for own in files), commitments, width)
+    return (gathered if gathered.found.all() else read_records(root, shard, commitments, width)).rows
 
 
 def stem_of(schedule: Schedule) -> str:

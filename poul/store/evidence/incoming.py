@@ -55,9 +55,9 @@ class Incoming:
             salts, arrival = (np.load(self.folder / f"{name}.npy") for name in ("salts", "arrival"))
             for positions in groups:
                 # Mapped afresh, so that the pages of one group are let go before the next.
-                rows = np.memmap(self.folder / "rows", np.uint8, "r").reshape(-1, record_bytes)
+                rows = np.asarray(np.memmap(self.folder / "rows", np.uint8, "r")).reshape(-1, record_bytes)
                 own = positions - first
-                yield Slice(positions.astype(np.uint32), salts[own], np.asarray(rows[arrival[own]]))
+                yield Slice(positions.astype(np.uint32), salts.take(own, 0), rows.take(arrival[own], 0))
 
 
 class Discarding(Incoming):

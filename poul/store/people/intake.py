@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from poul.data import Chunk, Records
 from poul.data.ids import row_numbers
+from poul.fast.hashing import hash_many
 from poul.protocol.commitments import owner_tags, record_commitments
 from poul.protocol.digests import DigestIndex, sort_order
 from poul.protocol.errors import InputError
@@ -187,7 +188,8 @@ class Intake:
     def _drawn_of(self, span: slice) -> NDArray[Any]:
         arrival = self.columns["arrival"][span]
         first = int(arrival[0]) // SEALED_AT_ONCE * SEALED_AT_ONCE if self.is_split else 0
-        drawn: NDArray[Any] = np.take(self._block(first), arrival - first, axis=0)
+        whole = self._block(first).view(f"V{DRAWN.itemsize}")  # NumPy copies fields one by one
+        drawn: NDArray[Any] = whole.take(arrival - first).view(DRAWN)
         return drawn
 
     def ids_of(self, chosen: Mask) -> str:
@@ -229,8 +231,11 @@ class Intake:
             owner_salts[is_known] = known_salts
         self._incoming.spool(records)
         drawn = np.zeros(len(rows), DRAWN)
-        drawn["commitments"], drawn["owner_salts"] = record_commitments(salts, records), owner_salts
-        drawn["tags"] = owner_tags(owner_salts, owners)
+        drawn["commitments"], drawn["owner_salts"] = (
+            record_commitments(salts, records, hash_many),
+            owner_salts,
+        )
+        drawn["tags"] = owner_tags(owner_salts, owners, hash_many)
         if self.is_split:
             self._incoming.set_aside(drawn, self._spooled)
         else:
@@ -243,7 +248,7 @@ class Intake:
         if self._entropy.seed is None:
             salts = keyed_blocks(self._salt_key, owners).copy()
         else:  # slower, but a seed must go on giving the run that it gave in release 1
-            salts = tagged_rows("owner-salt", owners, self._salt_key)[:, :SALT_BYTES].copy()
+            salts = tagged_rows("owner-salt", owners, self._salt_key, using=hash_many)[:, :SALT_BYTES].copy()
         known = self._known["owners"].find(owners)
         salts[known >= 0] = self._index.take("owner_salts", self._remaining[known[known >= 0]])
         return salts

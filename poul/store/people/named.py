@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from poul.data import Chunk
 from poul.data.spellings import NEWEST, Shape, digest_names, is_contact, shape_of
+from poul.fast.hashing import hash_many
 from poul.protocol.hashing import Bytes, tagged_rows
 from poul.store.people.index import FINGERPRINT_BYTES, LINK, Links, Secrets, make_links
 from poul.store.people.names import LOOSE_BYTES, NEWEST_SPELLING, Hashed, NameKey, name_hashes
@@ -121,7 +122,9 @@ def hash_names(chunk: Chunk, first_row: int, secrets: Secrets) -> tuple[Named, l
     if len(first.rows) < len(chunk.ids):
         owner_of = dict(zip(first.rows.tolist(), spelled_owners, strict=True))
         pseudonymous = [owner_of.get(row, name) for row, name in enumerate(spelled_ids)]
-    fingerprints = tagged_rows("index-content", chunk.rows, key.key)[:, :FINGERPRINT_BYTES].copy()
+    fingerprints = tagged_rows("index-content", chunk.rows, key.key, using=hash_many)[
+        :, :FINGERPRINT_BYTES
+    ].copy()
     return Named(*ids, exact, loose, fingerprints, links), hashed, pseudonymous
 
 

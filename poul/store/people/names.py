@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from poul.data.spellings import SPELLINGS, is_contact, other_spellings
+from poul.fast.hashing import hash_many
 from poul.protocol.errors import InputError
-from poul.protocol.hashing import Bytes, hasher, keyed_blocks, tagged, tagged_rows
+from poul.protocol.hashing import Bytes, Messages, keyed_blocks, prefix_of, tagged, tagged_rows
 
 NAME_BYTES = 16
 LOOSE_BYTES = 8
@@ -68,12 +69,7 @@ class NameKey:
 
 
 def name_hashes(key: bytes, kind: Kind, names: Sequence[str]) -> Bytes:
-    copy, digests = hasher(f"index-{kind}", key).copy, []
-    for name in names:
-        state = copy()
-        state.update(name.encode())
-        digests.append(state.digest())
-    return np.frombuffer(b"".join(digests), np.uint8).reshape(len(names), 32)[:, :NAME_BYTES].copy()
+    return hash_many(Messages.of_texts(prefix_of(f"index-{kind}", key), names))[:, :NAME_BYTES].copy()
 
 
 def earlier_spellings(name: str) -> list[str]:
@@ -106,7 +102,7 @@ def similar_marks(loose: Bytes) -> Bytes:
 
 def content_marks(fingerprints: Bytes) -> Bytes:
     """For a run whose ids are row numbers, which the next file gives to other people."""
-    return tagged_rows("index-content-gone", fingerprints)[:, :NAME_BYTES]
+    return tagged_rows("index-content-gone", fingerprints, using=hash_many)[:, :NAME_BYTES]
 
 
 def once_present_mark(owner: bytes) -> bytes:

@@ -83,8 +83,9 @@ def open_records(
     found = np.minimum(np.searchsorted(listed.positions, held.positions), len(listed.positions) - 1)
     if not len(found) or (listed.positions[found] != held.positions).any() or (np.diff(found) <= 0).any():
         raise Invalid(f"{name} does not hold records of its own slice, in order")
-    wrong = int((record_commitments(held.salts, held.rows) != listed.commitments[found]).any(axis=1).sum())
-    if wrong:
+    committed = listed.commitments.take(found, axis=0)
+    is_sound = np.array_equal(record_commitments(held.salts, held.rows, context.hash_many), committed)
+    if not is_sound and (wrong := (record_commitments(held.salts, held.rows) != committed).any(axis=1).sum()):
         raise Invalid(
             f"{wrong:,} of the {len(found):,} records in {name} are not those that the roster commits to"
         )

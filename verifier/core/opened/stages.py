@@ -12,6 +12,7 @@ from poul.protocol import wire
 from poul.protocol.errors import Invalid, Missing, Undecidable
 from poul.protocol.files.evidence import BASE, Opening, StateDigest, checkpoint_name, opening_name
 from poul.protocol.files.tensors import Tensors, tensor_digest
+from poul.protocol.hashing import HashMany
 from poul.protocol.rulebook import LoggedStage
 from poul.protocol.schedule import Schedule
 from verifier.core.opened.base import AcceptedBases
@@ -33,6 +34,7 @@ class ReplayContext:
     secret: bytes | None  # a private plan's second seed
     recipe: Recipe  # the reference
     fast: Recipe | None  # tried first, and never believed against the trainer
+    hash_many: HashMany  # likewise
     selftest: Selftest
     bases: AcceptedBases | None
     device: str

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poul.engine.trees.columns import Doubles, Integers
-from poul.fast.trees.histograms import add_block, clear, gather, group_end
-from poul.fast.trees.space import Space, hessian_of, inline, larger, part_range, smaller, task
+from poul.fast.storing import inline, task
+from poul.fast.trees.kernels.arithmetic import hessian_of, larger, part_range, smaller
+from poul.fast.trees.kernels.histograms import add_block, clear, gather, group_end
+from poul.fast.trees.space import Space
 
 MARGIN = 1 - 2**-17  # far more than float32 loses in `_may_reach`
 

@@ -7,21 +7,9 @@ import numpy as np
 
 from poul.engine.trees.answers import EXP2, LARGEST_EXPONENT, LOG2_E
 from poul.engine.trees.v2.rounding import SUM_BITS
-from poul.fast.trees.space import (
-    ABSOLUTE,
-    BLOCK,
-    HUBER,
-    LOGISTIC,
-    QUANTILE,
-    SOFTMAX,
-    TWEEDIE,
-    Space,
-    inline,
-    larger,
-    part_range,
-    smaller,
-    task,
-)
+from poul.fast.storing import inline, task
+from poul.fast.trees.kernels.arithmetic import binade, larger, part_range, smaller
+from poul.fast.trees.space import ABSOLUTE, BLOCK, HUBER, LOGISTIC, QUANTILE, SOFTMAX, TWEEDIE, Space
 from poul.protocol.layout import FLOAT32_MAX
 
 C5, C4, C3, C2, C1, C0 = EXP2
@@ -116,7 +104,7 @@ def fine_unit(space: Space, which: int) -> float:
     bits = np.int32(0)
     for part in range(len(space.ranges)):
         bits = max(bits, space.largest[part, 2 * space.rules[0].score + which])
-    return math.ldexp(1.0, math.frexp(np.float64(np.int32(bits).view(np.float32)))[1] - SUM_BITS)
+    return binade(np.float64(np.int32(bits).view(np.float32))) * 2 / (1 << SUM_BITS)
 
 
 @task

@@ -6,9 +6,10 @@ import numpy as np
 
 from poul.engine.trees.columns import Integers
 from poul.fast.compiling import prefetch
-from poul.fast.trees.space import BLOCK, GROUP, NARROW, STRIDE, Members, Space, inline, part_range, task
+from poul.fast.storing import inline, task
+from poul.fast.trees.kernels.arithmetic import part_range
+from poul.fast.trees.space import AHEAD, BLOCK, GROUP, NARROW, STRIDE, Members, Space
 
-AHEAD = 24  # members whose codes are fetched before they are needed
 TILE = 256  # members whose codes are copied together
 
 

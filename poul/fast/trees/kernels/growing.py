@@ -8,27 +8,29 @@ import numpy as np
 from poul.engine.owners import FEWEST_OWNERS
 from poul.engine.trees.v2.growing import SMALLEST_COUNT
 from poul.engine.trees.v2.rounding import SUM_BITS
-from poul.fast.trees import team
+from poul.fast.storing import inline, task
+from poul.fast.trees.kernels.arithmetic import binade, hessian_of, larger, smaller
+from poul.fast.trees.kernels.splits import judge_of, may_split, search_columns, step
+from poul.fast.trees.kernels.team import help_out, share
+from poul.fast.trees.kernels.terms import fine_unit, single
 from poul.fast.trees.space import (
     ABSOLUTE,
+    ADD,
     BLOCK,
+    FILL,
+    GROW,
+    HELP,
+    MEASURE,
+    PARTITION,
     QUANTILE,
+    ROUND,
+    SEARCH,
+    SQUARES,
     Space,
-    command,
-    hessian_of,
-    inline,
-    larger,
-    smaller,
-    task,
 )
-from poul.fast.trees.splits import judge_of, may_split, search_columns, step
-from poul.fast.trees.team import help_out, share
-from poul.fast.trees.terms import fine_unit, single
-
-GROW, HELP = -1, -2  # beside the jobs of `team`
 
 
-@command
+@task
 def run(space: Space, job: int, argument: int) -> float:
     """The one way in, since each would compile all the kernels again."""
     if job == GROW:
@@ -64,16 +66,16 @@ def _grow(space: Space, score: int) -> float:
         count = np.float64(max(space.leaves[leaf].count, SMALLEST_COUNT))
         space.tree.members[leaf] = _coarse(count, larger(count / 4, np.float64(SMALLEST_COUNT)))
     if rules.loss not in (ABSOLUTE, QUANTILE):
-        share(space, team.SQUARES)
+        share(space, SQUARES)
         for leaf in range(rules.leaves):
             space.tree.value[leaf] = single(_value(space, leaf))
-        share(space, team.ADD)
+        share(space, ADD)
     return size
 
 
 @inline
 def _coarse(value: float, scale: float) -> float:
-    grid = math.ldexp(0.5, math.frexp(scale)[1])
+    grid = binade(scale)
     return float((np.rint(value / grid) * grid if scale > 0 else value) + 0.0)
 
 
@@ -104,10 +106,10 @@ def _unit(fine: float, bound: int) -> float:
 def _plant(space: Space) -> float:
     rules, root, members = space.rules[0], space.leaves[0], len(space.terms)
     rules.gradient_unit, rules.hessian_unit = fine_unit(space, 0), fine_unit(space, 1)
-    share(space, team.MEASURE)
+    share(space, MEASURE)
     rules.gradient_unit = _unit(rules.gradient_unit, _tally(space, 0) + members)
     rules.hessian_unit = _unit(rules.hessian_unit, _tally(space, 1) + members)
-    share(space, team.ROUND)
+    share(space, ROUND)
     root.term, root.count, root.depth, root.histogram = _tally(space, 0), _count(space, 0), 0, 0
     root.l2, root.low, root.high = rules.lambda_l2, -rules.bound, rules.bound
     return float(_tally(space, 1) * rules.gradient_unit)
@@ -126,8 +128,8 @@ def _search(space: Space, small: int, large: int) -> None:
         return
     rules.smaller, rules.larger, rules.filled = small, large, space.leaves[small].count > BLOCK
     if rules.filled:
-        share(space, team.FILL)
-    share(space, team.SEARCH)
+        share(space, FILL)
+    share(space, SEARCH)
     for found in range(2 * len(space.ranges)):
         _take(space, len(space.leaves) + found, large if found % 2 else small)
 
@@ -168,7 +170,7 @@ def _partition(space: Space, leaf: int) -> bool:
     for i in range(split.cut - cut):
         goes_left[space.sets[leaf, i]] = 1
     rules.larger, rules.smaller = leaf, rules.leaves
-    share(space, team.PARTITION)
+    share(space, PARTITION)
     return bool(
         min(_count(space, leaf), _count(space, rules.leaves)) >= min(FEWEST_OWNERS, rules.min_data_in_leaf)
     )

@@ -13,16 +13,26 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from poul.fast.compiling import element_address
-from poul.fast.trees import histograms, splits, terms
-from poul.fast.trees.space import LINE, Space, task
+from poul.fast.storing import task
+from poul.fast.trees.kernels import histograms, splits, terms
+from poul.fast.trees.space import (
+    CLAIMED,
+    COPY,
+    DERIVE,
+    DONE,
+    FILL,
+    LINE,
+    MEASURE,
+    PARTITION,
+    POSTED,
+    ROUND,
+    SEARCH,
+    SQUARES,
+    Space,
+)
 
-DERIVE, MEASURE, ROUND, COPY, PARTITION, FILL, SEARCH, SQUARES, ADD = range(9)
-# In `signals`: how many jobs were posted, how many tasks are done, and for each part the last job claimed.
-POSTED, DONE, CLAIMED = 0, LINE, 2 * LINE
-SPINS, PATIENCE = (
-    256,
-    2000,
-)  # looks before the processor is offered to others, and offers before a helper ends
+SPINS = 256  # looks before the processor is offered to others
+PATIENCE = 2000  # such offers before a helper ends
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 

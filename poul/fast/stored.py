@@ -1,0 +1,152 @@
+"""Kernels that are kept on disk as machine code, and run from there without importing numba.
+
+Importing numba takes longer than training a small table. Such a kernel allocates nothing. Its arguments
+are arrays, whole numbers and named tuples of those, and they travel to it as one list of words.
+"""
+
+import ctypes
+import hashlib
+import importlib.util
+import os
+import pkgutil
+import tempfile
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import msgspec
+import numpy as np
+from llvmlite import binding as llvm
+
+from poul.fast.notices import warn_of_no_cache
+
+# numba's own convention: where the result goes, where an exception goes, and then the words.
+_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+_LOADING = threading.Lock()
+
+
+class MachineCode(msgspec.Struct):
+    code: bytes
+    entry: str
+    imports: list[str]  # the C functions that it calls
+
+
+class StoredKernel:
+    """`path` is "module:function". The module is imported only to compile it."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._loaded = path, dict[Hashable, Any]()
+
+    def __call__(self, *arguments: Any) -> float:
+        return self.given(*arguments)()
+
+    def given(self, *first: Any) -> Callable[..., float]:
+        """With its first arguments packed once, for many calls."""
+        first_words: list[int] = []
+        first_kinds = _pack(first, first_words)
+
+        def call(*rest: Any) -> float:
+            words, result, exception = first_words.copy(), ctypes.c_double(), ctypes.c_void_p()
+            kinds = first_kinds, _pack(rest, words)
+            function = self._loaded.get(kinds) or self._load(kinds, (*first, *rest))
+            packed = np.array(words, np.int64)
+            if function(ctypes.byref(result), ctypes.byref(exception), packed.ctypes.data):
+                raise RuntimeError(f"the kernel {self._path} failed")
+            return result.value
+
+        return call
+
+    def _load(self, kinds: Hashable, arguments: tuple[Any, ...]) -> Any:
+        with _LOADING:
+            if kinds not in self._loaded:
+                self._loaded[kinds] = _linked(_machine_code(self._path, arguments))
+        return self._loaded[kinds]
+
+
+def _pack(values: tuple[Any, ...], words: list[int]) -> Hashable:
+    """Appends each array's address, shape and strides. Returns all that the code depends on."""
+    kinds: list[Hashable] = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            words += value.ctypes.data, *value.shape, *value.strides
+            kinds.append((value.dtype, value.ndim, value.flags.c_contiguous))
+        elif isinstance(value, tuple):
+            kinds.append(_pack(value, words))
+        else:
+            words.append(int(value))
+            kinds.append(int)
+    return tuple(kinds)
+
+
+def _machine_code(path: str, arguments: tuple[Any, ...]) -> MachineCode:
+    """A file begins with a digest of its sources and its code, so one that is stale or damaged is renewed."""
+    spec = importlib.util.find_spec(path.partition(":")[0])
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent
+    variant = hashlib.sha256(repr((_pack(arguments, []), _processor())).encode()).hexdigest()[:16]
+    files = [place / f"{path.replace(':', '.')}-{variant}.code" for place in _cache_folders(folder)]
+    for file in filter(Path.is_file, files):
+        stored = file.read_bytes()
+        if stored[:32] == _digest(folder, stored[32:]):
+            return msgspec.msgpack.decode(stored[32:], type=MachineCode)
+    from poul.fast.storing import compile_for
+
+    compiled = compile_for(pkgutil.resolve_name(path), arguments)
+    encoded = msgspec.msgpack.encode(compiled)
+    if not any(_saved(file, _digest(folder, encoded) + encoded) for file in files):
+        warn_of_no_cache()
+    return compiled
+
+
+def _cache_folders(sources: Path) -> list[Path]:
+    """Where numba would look, in its order."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "poul")]
+    from platformdirs import user_cache_path
+
+    return [sources / "__pycache__", user_cache_path("poul")]
+
+
+def _saved(file: Path, content: bytes) -> bool:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            Path(scratch, file.name).write_bytes(content)
+            Path(scratch, file.name).replace(file)
+    except OSError:
+        return False
+    return True
+
+
+def _digest(sources: Path, code: bytes) -> bytes:
+    return hashlib.sha256(_sources_digest(sources) + code).digest()
+
+
+@cache
+def _sources_digest(folder: Path) -> bytes:
+    """A kernel may call any other in its folder."""
+    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+
+
+@cache
+def _processor() -> tuple[str | None, ...]:
+    chosen = (os.environ.get(f"NUMBA_{name}") for name in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX"))
+    return llvmlite.__version__, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), *chosen
+
+
+def _linked(compiled: MachineCode) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    if lacking := [name for name in compiled.imports if not llvm.address_of_symbol(name)]:
+        raise OSError(f"this process lacks {', '.join(lacking)}")  # LLVM would end it
+    engine.add_object_file(llvm.ObjectFileRef.from_data(compiled.code))
+    engine.finalize_object()
+    function: Any = _FUNCTION(engine.get_function_address(compiled.entry))
+    function.engine = engine  # which owns the code
+    return function

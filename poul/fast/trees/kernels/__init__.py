@@ -1,0 +1,1 @@
+"""What numba compiles for trees. It is imported only when the stored machine code is missing or stale."""
