@@ -1,5 +1,7 @@
 """The `poul` command. Each subcommand is the `command` of the module with its name."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -66,6 +68,12 @@ def _load(name: str) -> click.Command:
 
 
 class Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a process of its own. Searching the imported modules for garbage would take a tenth of it."""
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(COMMANDS)
 

@@ -44,10 +44,15 @@ def _canonical(name: str) -> str:
 
 def loose(names: Sequence[str]) -> list[str]:
     """Also without letter case and leading zeros."""
-    joined = "\n" + "\n".join(names)
+    joined = _lines(names)
     if joined == joined.casefold() and not any(mark in joined for mark in ("\n0", "\n-0", ".", ",")):
         return list(names)
     return [_loose_number(name) if name[:1] in "-0123456789" else name.casefold() for name in names]
+
+
+def _lines(names: Sequence[str]) -> str:
+    """To see at once whether any name needs care. A plain 0, as in row numbers, needs none."""
+    return "\n".join(["", *names, ""]).replace("\n0\n", "\n")
 
 
 def _loose_number(name: str) -> str:
@@ -74,7 +79,7 @@ def _unified_number(name: str) -> str:
 
 def _loose_with_phones(names: Sequence[str]) -> list[str]:
     """A phone number also loses its country, which its national form does not name."""
-    joined = "\n" + "\n".join(names)
+    joined = _lines(names)
     if "\n+" in joined or "\n0" in joined:
         names = [contacts.national_digits(name) if name[:1] in "+0" else name for name in names]
     return loose(names)

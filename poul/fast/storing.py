@@ -13,6 +13,7 @@ from poul.fast.compiling import OPTIONS
 from poul.fast.notices import announce_compiling
 from poul.fast.stored import MachineCode
 
+types: Any = numba.types
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These kernels allocate nothing. Counting references to arrays would make threads wait for each other.
@@ -24,7 +25,7 @@ def task(function: Function, **options: bool) -> Function:
     chosen: dict[str, Any] = _OPTIONS | options
     compiled: Any = numba.njit(**chosen)(function)
     template = compiled.get_call_template
-    compiled.get_call_template = lambda types, named: template([*map(numba.types.unliteral, types)], named)
+    compiled.get_call_template = lambda types, named: template([*map(types.unliteral, types)], named)
     return cast(Function, compiled)
 
 
@@ -34,7 +35,7 @@ def inline(function: Function) -> Function:
 
 def compile_for(kernel: Callable[..., float], arguments: tuple[Any, ...]) -> MachineCode:
     announce_compiling()
-    kinds = numba.types.Tuple(list(map(_type_of, arguments)))
+    kinds = types.Tuple(list(map(_type_of, arguments)))
 
     def typed(_: Any, words: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -44,7 +45,7 @@ def compile_for(kernel: Callable[..., float], arguments: tuple[Any, ...]) -> Mac
         return kinds(words), generate
 
     unpack: Any = intrinsic(typed)
-    signature = numba.float64(numba.types.CPointer(numba.int64))
+    signature = numba.float64(types.CPointer(numba.int64))
     entry: Any = numba.njit(signature, **_OPTIONS)(lambda words: kernel(*unpack(words)))
     (result,) = entry.overloads.values()
     declared = [own.name for own in result.library._final_module.functions if own.is_declaration]
@@ -56,7 +57,6 @@ def compile_for(kernel: Callable[..., float], arguments: tuple[Any, ...]) -> Mac
 
 
 def _type_of(value: Any) -> Any:
-    types: Any = numba.types
     if isinstance(value, np.ndarray):
         return types.Array(
             numba.from_dtype(value.dtype), value.ndim, "C" if value.flags.c_contiguous else "A"
@@ -68,12 +68,12 @@ def _type_of(value: Any) -> Any:
 
 def _unpacked(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
     """The reverse of `stored._pack`."""
-    if isinstance(kind, numba.types.BaseTuple):
+    if isinstance(kind, types.BaseTuple):
         return context.make_tuple(builder, kind, [_unpacked(context, builder, own, words) for own in kind])
-    if not isinstance(kind, numba.types.Array):
+    if not isinstance(kind, types.Array):
         return next(words)
     array, element = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
     data = builder.inttoptr(next(words), element.as_pointer())
     shape, strides = ([next(words) for _ in range(kind.ndim)] for _ in range(2))
-    populate_array(array, data, shape, strides, context.get_abi_sizeof(element), meminfo=None)
+    populate_array(array, data, shape, strides, context.get_abi_sizeof(element), meminfo=None)  # type: ignore[no-untyped-call]
     return array._getvalue()

@@ -240,3 +240,21 @@ def test_rows_to_predict_get_the_same_bytes_without_a_survey(more, options):
         assert np.array_equal(encoder.encode_frame(pl.from_pandas(frame.astype({"code": int}))), expected)
     assert encoder.encode_frame(frame.drop(columns="city")) is None
     assert encoder.encode_frame(frame.assign(gaps=1e39)) is None
+
+
+def test_a_frames_texts_never_merge_in_silence():
+    y = [0, 1] * 30
+    versions, codes = (pd.DataFrame({"x": texts * 30, "y": y}) for texts in (["1.1", "1.10"], ["1", "1.0"]))
+    with pytest.raises(InputError, match=r"'1.1', '1.10', which would be one number.*x=category"):
+        read(versions, Options(label="y"))
+    assert (
+        len(np.unique(field(read(versions, Options(label="y", types={"x": "category"})), "categories"))) == 2
+    )
+    assert len(np.unique(field(read(versions, Options(label="y", types={"x": "number"})), "numbers"))) == 1
+    with pytest.raises(InputError, match="which would be one category"):
+        read(codes, Options(label="y", types={"x": "category"}))
+
+
+def test_a_price_index_is_no_id():
+    frame = pd.DataFrame({"price_index": range(900, 960), "index": range(60), "y": [0, 1] * 30})
+    assert names(read(frame, Options(label="y"))) == ["price_index"]

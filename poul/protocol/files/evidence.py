@@ -91,7 +91,7 @@ class Slice:
 
     def select(self, chosen: NDArray[np.bool_] | NDArray[np.int64]) -> "Slice":
         places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        return Slice(*(array.take(places, axis=0) for array in (self.positions, self.salts, self.rows)))
+        return Slice(self.positions[places], self.salts.take(places, axis=0), self.rows.take(places, axis=0))
 
 
 class StateDigest(Message, frozen=True):

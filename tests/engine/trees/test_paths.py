@@ -128,7 +128,8 @@ def test_a_checkpoint_continues_to_the_same_bits(reference):
     whole, expected = train(trees, rows)
     learner, found = trees.learner(), []
     for step in range(4):
-        found.append(stage(learner, rows).take(step))
+        with trees.context():
+            found.append(stage(learner, rows).take(step))
         state, learner = learner.state(), trees.learner()
         learner.load(state)
     assert found == expected and tensors_digest(learner.state()) == tensors_digest(whole.state())
