@@ -62,6 +62,7 @@ class Run:
         owners: PerItem = None,
         aliases: PerItem = None,
         risks: PerItem = None,
+        weights: PerItem = None,
         targets: Sequence[str] | str | int | None = None,
         task: Task | None = None,
         model: "nn.Module | str | None" = None,
@@ -91,6 +92,7 @@ class Run:
 
         `data` is a map-style data set of tensors, tuples or dicts, or the records of `poul.data.read`.
         Several `owners` or `aliases` are a list of columns, or lists of names by column.
+        A network draws its records by their `weights`, which may be a `WeightedRandomSampler`.
         The `model` is `mlp` and its `optimizer` `adam`, unless given.
         With `supersedes`, what that run was given is inherited, unless it is given again or named in `reset`.
         The module's present weights are not used, except those of a `base`. docs/spec/python.md has the rest.
@@ -113,7 +115,7 @@ class Run:
         )
         options = RunOptions(
             choice,
-            RecordMetadata(ids, owners, risks, aliases),
+            RecordMetadata(ids, owners, risks, aliases, weights),
             targets=targets,
             task=task,
             max_length=max_length,
@@ -212,13 +214,14 @@ class Run:
         ids: PerItem = None,
         owners: PerItem = None,
         aliases: PerItem = None,
+        weights: PerItem = None,
         forgotten: Forgotten = "refuse",
         similar_names: Similar | None = None,
         defer: bool = False,
         **compute: Unpack[Compute],
     ) -> Outcome:
         """Append the records to the open last slice, and train it. That also serves pending requests."""
-        metadata = RecordMetadata(ids, owners, aliases=aliases)
+        metadata = RecordMetadata(ids, owners, aliases=aliases, weights=weights)
 
         def read() -> Records:
             return proposal.further_records(data, metadata, self.schema, self.path)
@@ -233,6 +236,7 @@ class Run:
         ids: PerItem = None,
         owners: PerItem = None,
         aliases: PerItem = None,
+        weights: PerItem = None,
         dry_run: bool = False,
         confirm_removal: bool = False,
         similar_names: Similar | None = None,
@@ -243,7 +247,7 @@ class Run:
 
         The outcome counts the records that were `added`, `changed`, `removed` and `kept_out`.
         """
-        metadata = RecordMetadata(ids, owners, aliases=aliases)
+        metadata = RecordMetadata(ids, owners, aliases=aliases, weights=weights)
 
         def read() -> Records:
             return proposal.further_records(data, metadata, self.schema, self.path)

@@ -1,8 +1,9 @@
-"""The arrays that a user's own layers can read, and to which the user may have given values."""
+"""The arrays that a user's own layers and loss can read, and to which the user may have given values."""
 
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -32,10 +33,32 @@ def reachable_arrays(model: nn.Module) -> Iterator[tuple[str, Tensor | Array]]:
                 yield from ((name, array) for array in _arrays_in(value))
 
 
+def loss_arrays(loss: object, depth: int = MOST_NESTING) -> Iterator[tuple[str, Tensor | Array]]:
+    """Those of a module or of bound arguments are named as in `loss.weight`."""
+    if isinstance(loss, nn.Module):
+        yield from ((f"loss.{name}", array) for name, array in reachable_arrays(loss))
+        return
+    held = _variables(loss)
+    if isinstance(loss, partial):
+        held |= {f"loss.{name}": value for name, value in (*enumerate(loss.args), *loss.keywords.items())}
+        held["loss"] = loss.func
+    elif inspect.ismethod(loss):
+        held["loss"] = loss.__self__
+    for name, value in held.items():
+        yield from ((name, array) for array in _arrays_in(value))
+        if depth and (isinstance(value, nn.Module | partial) or _is_own_function(value)):
+            yield from loss_arrays(value, depth - 1)
+
+
+def _is_own_function(value: object) -> bool:
+    return inspect.isfunction(value) and not str(value.__module__).startswith(FRAMEWORKS)
+
+
 def _variables(member: object) -> dict[str, Any]:
     with suppress(TypeError, ValueError):  # no function, or one whose variable has no value yet
         found = inspect.getclosurevars(inspect.unwrap(member))  # type: ignore[arg-type]
-        return {**found.globals, **found.nonlocals}
+        parameters = inspect.signature(member).parameters  # type: ignore[arg-type]
+        return {**found.globals, **found.nonlocals, **{name: p.default for name, p in parameters.items()}}
     return {}
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from poul.capture.builder import Cannot, scalar_type
-from poul.capture.reachable import reachable_arrays
+from poul.capture.reachable import LIBRARIES, loss_arrays, reachable_arrays
 from poul.engine.network.program.tensors import Init, StoredTensor
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import tensor_digest
@@ -66,16 +66,25 @@ class Stored:
             raise Cannot("keep running statistics with nn.BatchNorm1d or nn.BatchNorm2d")
         return self.tensors[name]
 
+    def is_own_buffer(self, name: str) -> bool:
+        """Whether the user's own code, and no training or library, gave a saved buffer its values."""
+        if name not in self._persistent or isinstance(self.tensors[name], nn.Parameter):
+            return False
+        layer = self._model.get_submodule(name.rpartition(".")[0])
+        return not isinstance(layer, NORMS) and not type(layer).__module__.startswith(LIBRARIES)
+
     def declare(
         self,
         used: Collection[str],
         updated: Collection[str],
         pretrained: bool | Collection[bytes],
         rules: Mapping[str, Rule],
+        loss: object = None,
     ) -> tuple[tuple[StoredTensor, ...], dict[bytes, NDArray[Any]]]:
         """The program's tensors, and the base that some of them start from."""
         names = [name for aliases in self._aliases.values() for name in aliases]
-        names += [name for name, _ in reachable_arrays(self._model)]  # a rule declares these constants
+        reachable = chain(reachable_arrays(self._model), loss_arrays(loss))
+        names += [name for name, _ in reachable]  # a rule declares these constants
         for pattern in rules:
             if not any(fnmatch.fnmatchcase(name, pattern) for name in names):
                 raise InputError(f"the init pattern {pattern!r} matches no parameter or buffer of the model")
@@ -116,6 +125,8 @@ class Stored:
     ) -> Init | None:
         tensor, names = self.tensors[name], self._aliases.get(name, [])
         chosen = next((r for p, r in rules.items() if any(fnmatch.fnmatchcase(n, p) for n in names)), None)
+        if chosen == "present" and pretrained is True and self.is_own_buffer(name):
+            chosen = None  # the base holds it, so it need not be public
         if chosen not in (None, "layer"):
             return _declared_rule(chosen, tensor)
         if chosen is None and pretrained and name in self._persistent and "lora_" not in name:
@@ -124,7 +135,7 @@ class Stored:
                 return Init("base", data=digest)
         by_layer = _layer_rule(self._model, name) if names else None
         return by_layer or (
-            _bare_rule(self._model, name) if isinstance(tensor, nn.Parameter) else _present(tensor)
+            _bare_rule(self._model, name) if isinstance(tensor, nn.Parameter) else present(tensor)
         )
 
 
@@ -166,7 +177,7 @@ def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.dtype == b.dtype and torch.equal(a, b)
 
 
-def _present(tensor: torch.Tensor) -> Init:
+def present(tensor: torch.Tensor) -> Init:
     array = as_program_array(tensor)
     if (array == array.flat[0]).all() and abs(float(array.flat[0])) < 2**53:
         return Init("fill", float(array.flat[0]))
@@ -180,7 +191,7 @@ def _declared_rule(rule: Rule | None, tensor: torch.Tensor) -> Init:
         case "zeros" | "ones":
             return ZEROS if rule == "zeros" else ONES
         case "present":
-            return _present(tensor)
+            return present(tensor)
         case ("normal" | "uniform" | "fill" as name, int() | float() as value):
             return Init(name, float(value))
     raise InputError(f"{rule!r} is not an init rule; use {RULES_HELP}")

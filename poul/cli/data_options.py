@@ -58,7 +58,7 @@ MEANING: dict[str, dict[str, Any]] = {
         "help": "What the labels are, where they do not show it.",
     },
     "risk": {"metavar": "COL", "help": "Each owner's chance of asking to be forgotten."},
-    "weight": {"metavar": "COL", "help": "How much each record counts in the loss."},
+    "weight": {"metavar": "COL", "help": "How much each record counts in training."},
     "offset": {"metavar": "COL", "help": "Added to each record's raw score, such as the log of an exposure."},
     "drop": {"metavar": "COL", "multiple": True, "help": "Leave a column out; repeatable."},
     "types": {

@@ -23,14 +23,16 @@ class RecordMetadata(NamedTuple):
     owners: PerItem = None
     risks: PerItem = None
     aliases: PerItem = None
+    weights: PerItem = None
 
     def as_columns(self) -> dict[str, Any]:
         """As the options of a table's reader."""
         owners, aliases = (by_column(given, "", lambda _: True) for given in (self.owners, self.aliases))
-        given = [self.ids, self.risks, *owners.values(), *aliases.values()]
+        given = [self.ids, self.risks, self.weights, *owners.values(), *aliases.values()]
         if not all(isinstance(name, str | None) for name in given):
-            raise InputError("for a table, ids, owners, aliases and risks are the names of columns")
-        return {"id": self.ids, "owner": tuple(owners), "risk": self.risks, "alias": tuple(aliases)}
+            raise InputError("for a table, ids, owners, aliases, risks and weights are the names of columns")
+        names = {"id": self.ids, "owner": tuple(owners), "alias": tuple(aliases)}
+        return names | {"risk": self.risks, "weight": self.weights}
 
 
 def by_column(given: Any, role: str, exists: Callable[[str], bool]) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class Records:
     unused: Sequence[str] = ()  # a table's columns that were dropped or left out
     options: Options | None = None  # that `read` was given
     source: str = ""  # the kind of file that it read
+    longest_cut: int = 0  # the tokens of the longest text, if it was cut
 
     @property
     def layout(self) -> Layout:

@@ -114,7 +114,7 @@ class Trainer(transformers.Trainer):
             problems.append("a scheduler of your own: set lr_scheduler_type to constant, linear or cosine")
         if any(isinstance(c, transformers.EarlyStoppingCallback) for c in self.callback_handler.callbacks):
             problems.append(
-                "EarlyStoppingCallback: remove it; seal patience= and use run.train(), or fewer epochs"
+                "EarlyStoppingCallback: remove it; seal patience=, which stops on held-out owners"
             )
         problems += [
             f"your own {name}(): {remedy}"

@@ -99,4 +99,6 @@ def training_rounds(plan: Plan) -> float:
 
 
 def _steps(plan: Plan, sizes: NDArray[np.float64]) -> Integers:
-    return np.array([stage_steps(plan, round(size)) for size in sizes.ravel().tolist()]).reshape(sizes.shape)
+    newest = np.diff(sizes, axis=1, prepend=0)
+    stages = zip(sizes.ravel().tolist(), newest.ravel().tolist(), strict=True)
+    return np.array([stage_steps(plan, round(size), round(own)) for size, own in stages]).reshape(sizes.shape)

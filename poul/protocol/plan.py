@@ -11,12 +11,13 @@ NETWORK = "network/1"
 TREES_1, TREES = "trees/1", "trees/2"
 PORTABLE = "portable/1"
 NATIVE = "native/1"
-PERMUTATIONS = "permutations/1"
+PERMUTATIONS, NEWEST_FIRST = "permutations/1", "permutations/2"
 POISSON = "poisson/1"
 ROUNDS = "rounds/1"
 DRAWN = "drawn/1"
 LARGEST_PRIVATE_BATCH = 2**16  # the sum of its clipped gradients must fit 64 bits
 
+_BATCH_SAMPLERS = (PERMUTATIONS, NEWEST_FIRST, POISSON)
 _NETWORK_FIELDS = ("batch_size", "optimizer", "groups", "schedule", "aggregation")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
@@ -73,6 +74,7 @@ class Plan(Message, frozen=True):
     holdout: Fraction = 0.0  # the share of the owners whose records only judge when to stop
     patience: Annotated[int, msgspec.Meta(ge=0, le=2**30)] = 0  # passes without a gain, until a network stops
     balanced: bool = False  # a network draws every class equally often
+    weighted: bool = False  # a network draws each record in proportion to its weight
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -84,7 +86,7 @@ class Plan(Message, frozen=True):
             raise ValueError("batch_size is not a multiple of micro_batches")
         if self.accumulation and self.micro_batches == 1:
             raise ValueError("`accumulation` weighs micro-batches, and there is only one")
-        if self.sampler in (PERMUTATIONS, POISSON) and (self.sampler == POISSON) != bool(self.privacy):
+        if self.sampler in _BATCH_SAMPLERS and (self.sampler == POISSON) != bool(self.privacy):
             raise ValueError("the sampler is poisson/1 exactly when the plan has `privacy`")
         if self.privacy and self.arithmetic == NATIVE:
             raise ValueError("a private plan needs portable arithmetic, whose sums keep the clipping bound")
@@ -95,10 +97,15 @@ class Plan(Message, frozen=True):
 
     def _check_drawing(self) -> None:
         is_drawn = self.sampler == DRAWN
-        if is_drawn != bool(self.patience or self.balanced) or (is_drawn and self.learner != NETWORK):
-            raise ValueError(f"the sampler is {DRAWN} exactly when a network has `patience` or is `balanced`")
+        must_draw = bool(self.patience or self.balanced or self.weighted)
+        if is_drawn != must_draw or (is_drawn and self.learner != NETWORK):
+            raise ValueError(
+                f"the sampler is {DRAWN} exactly when a network has `patience` or is `balanced` or `weighted`"
+            )
         if is_drawn and self.privacy:
-            raise ValueError("a private plan has neither early stopping nor balanced batches")
+            raise ValueError("a private plan has neither early stopping nor balanced or weighted batches")
+        if self.balanced and self.weighted:
+            raise ValueError("batches are drawn either by the records' weights or `balanced`, not both")
         if self.learner == NETWORK and bool(self.holdout) != bool(self.patience):
             raise ValueError("a network has `holdout` exactly when it has `patience`")
         if self.patience and self.arithmetic == NATIVE:
@@ -106,7 +113,7 @@ class Plan(Message, frozen=True):
 
     def _check_fields(self) -> None:
         needed = ["segment", "arithmetic", "sampler"]
-        needed += ["batch_size"] if self.sampler in (PERMUTATIONS, POISSON) else []
+        needed += ["batch_size"] if self.sampler in _BATCH_SAMPLERS else []
         needed += _NETWORK_FIELDS if self.learner == NETWORK else []
         for name in needed:
             if not getattr(self, name):

@@ -282,8 +282,11 @@ class Rulebook:
 
         def derive(entry: Stage) -> Schedule:
             positions, slices, lots = members()
-            count = slices.searchsorted(entry.slice, "right")
-            return Schedule(self.plan, shard, entry.slice, entry.key, positions[:count], lots=lots[:count])
+            older, count = slices.searchsorted([entry.slice, entry.slice + 1]).tolist()
+            own = positions[:count]
+            return Schedule(
+                self.plan, shard, entry.slice, entry.key, own, lots=lots[:count], newest=count - older
+            )
 
         return (LoggedStage(index, self.stages[index], derive) for index in indices)
 
@@ -313,12 +316,16 @@ class Rulebook:
         if fault := self._stage_fault(entry, called_for):
             raise MisplacedEntry(f"{what} {fault}", entry.shard, entry.slice)
         sampler, records = SAMPLERS[self.plan.sampler], len(called_for[entry.slice].members)
-        order, listed = sampler.draws_at_once(self.plan, records), 2 * DIGEST_BYTES * self.membership.count
+        newest = called_for[entry.slice].newest
+        order, listed = (
+            sampler.draws_at_once(self.plan, records, newest),
+            2 * DIGEST_BYTES * self.membership.count,
+        )
         self._limits.check("stage_draws", order, "the length of a stage's order", listed)
         # An entry pays for its shard's keys, and with each step for one pass over its members.
         paid = self._cost_of_keys(entry.shard, len(called_for))
         paid += (entry.steps + 1) * max(records, DRAWS_OF_A_STEP)
-        self._spend(sampler.draws(self.plan, records) - paid)
+        self._spend(sampler.draws(self.plan, records, newest) - paid)
 
     def _stage_fault(self, entry: Stage, called_for: dict[int, Schedule]) -> str:
         if (schedule := called_for.get(entry.slice)) is None:

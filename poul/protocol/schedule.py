@@ -29,8 +29,15 @@ def owner_lots(seed: bytes, owners: Bytes) -> Lots:
     return keyed_blocks(tagged("lots", seed), owners[:, :16]).view("<u8")[:, 0]
 
 
-def stage_steps(plan: Plan, records: int) -> int:
-    return SAMPLERS[plan.sampler].steps(plan, records)
+def stage_steps(plan: Plan, records: int, newest: int = 0) -> int:
+    """`newest` of the records lie in the stage's own slice."""
+    return SAMPLERS[plan.sampler].steps(plan, records, newest)
+
+
+def shard_steps(plan: Plan, slice_sizes: Mapping[int, int]) -> dict[int, int]:
+    """For each stage of a shard whose slices hold that many records: slice -> steps."""
+    stages = stage_sizes(plan, slice_sizes)
+    return {index: stage_steps(plan, count, slice_sizes.get(index, 0)) for index, count in stages.items()}
 
 
 def stage_sizes(plan: Plan, slice_sizes: Mapping[int, int]) -> dict[int, int]:
@@ -56,6 +63,7 @@ class Schedule:
     secret: bytes | None = None  # a private plan's second seed; its batches need it
     parent_key: bytes | None = None  # of the shard's previous stage, as `schedules` derives it
     lots: Lots | None = None  # of the members' owners; a trial outside any run may have none
+    newest: int = 0  # how many of the members lie in the stage's own slice
 
     @cached_property
     def owners(self) -> Lots:
@@ -71,7 +79,7 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        return stage_steps(self.plan, len(self.members))
+        return stage_steps(self.plan, len(self.members), self.newest)
 
     @property
     def segments(self) -> int:
@@ -97,7 +105,7 @@ class Schedule:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return SAMPLERS[self.plan.sampler](self.plan, self.members, self.stream_key)
+        return SAMPLERS[self.plan.sampler](self.plan, self.members, self.stream_key, self.newest)
 
 
 def order_digest(batch_digests: bytes) -> bytes:
@@ -123,7 +131,7 @@ def schedules(
     running, hashed, key = hasher("members"), 0, None
     for index, count in stages.items():
         running.update(raw_bytes(members.commitments[hashed:count]))
-        hashed = count
+        newest, hashed = count - hashed, count
         parent_key, key = key, tagged("stage", seed, shard, index, running.digest())
         positions, lots = members.positions[:count], members.lots[:count]
-        yield Schedule(plan, shard, index, key, positions, secret, parent_key, lots)
+        yield Schedule(plan, shard, index, key, positions, secret, parent_key, lots, newest)

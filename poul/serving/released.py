@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from poul.engine.model import Model
 from poul.engine.network.recipe import as_network
+from poul.learners.truths import with_either_spelling
 from poul.prediction.programs import split_output
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import Tensors
@@ -29,7 +30,7 @@ class ReleasedModel(nn.Module):
         self._ensemble = ScriptedEnsemble(
             recipe.program, recipe.plan, model.shards, model.sizes, base=model.base, device=device
         )
-        self._rows = RowPredictor(model, self._ensemble.predict)
+        self._rows = RowPredictor(model, with_either_spelling(self._ensemble, model).predict)
         self._layout = msgspec.structs.replace(recipe.layout, joined=False)  # fields as they are stored
         self.shards: tuple[int, ...] = tuple(self._ensemble.networks)  # those that have records
         self.classes: tuple[str, ...] = self._rows.schema.output_names

@@ -12,7 +12,7 @@ from poul.protocol.errors import InputError, PoulWarning
 from poul.protocol.files.model import model_digest
 from poul.protocol.log.entries import Entry, Request, Revision, Roster
 from poul.protocol.rulebook import Rulebook
-from poul.protocol.schedule import stage_sizes, stage_steps
+from poul.protocol.schedule import shard_steps
 from poul.protocol.wording import counted
 from poul.store import chain, timestamps
 from poul.store.inspection import Inspection
@@ -110,8 +110,8 @@ def warned(result: Outcome) -> Outcome:
 def live_steps(book: Rulebook) -> int:
     """Behind a model of all who remain."""
     shards = () if book.awaits_nonce else book.membership.used_shards
-    stages = (stage_sizes(book.plan, book.membership.slice_sizes(shard, book.size)) for shard in shards)
-    return sum(stage_steps(book.plan, records) for sizes in stages for records in sizes.values())
+    stages = (shard_steps(book.plan, book.membership.slice_sizes(shard, book.size)) for shard in shards)
+    return sum(sum(steps.values()) for steps in stages)
 
 
 def _released_digest(book: Rulebook, inspection: Inspection) -> str | None:

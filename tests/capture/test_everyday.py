@@ -1,10 +1,11 @@
-"""Balanced batches, a scaler and early stopping, which all depend on the members."""
+"""Balanced and weighted batches, a scaler and early stopping, which all depend on the members."""
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import TensorDataset, WeightedRandomSampler
 
 import poul
 import verifier
@@ -13,7 +14,8 @@ from poul.engine.model import read_model
 from poul.engine.network.drawing import Batches
 from poul.engine.network.stopping import LOWEST_LOSS
 from poul.engine.tables import load_recipe
-from poul.learners.network.settings import make_plan
+from poul.learners.network.settings import drawing_by_weight, make_plan
+from poul.protocol.layout import Field, Layout
 from poul.protocol.schedule import Schedule
 from tests.runs import LAYOUT, arrays_of, record
 
@@ -34,6 +36,76 @@ def test_balanced_batches_draw_a_rare_class_half_the_time():
     assert abs(rare[drawn].mean() - 0.5) < 0.03 and len(set(drawn)) == 200
 
 
+def weighted_batches(weights, **settings):
+    layout = Layout((*LAYOUT.fields, Field("w", "float32", role="weight")), "classification", 2)
+    plan = drawing_by_weight(stage(**settings).schedule.plan)
+    schedule = Schedule(plan, 0, 0, bytes(32), np.arange(200, dtype=np.uint32))
+    return Batches(Steps(None, schedule, layout.join(ARRAYS | {"w": weights}), True), layout)
+
+
+def test_members_are_drawn_and_judge_in_proportion_to_their_weights():
+    weights = np.tile([0, 1e-3, 3e-3, np.nan, -1], 40)
+    batches = weighted_batches(weights)
+    drawn = np.concatenate([batches(step) for step in range(200)])
+    assert np.bincount(drawn % 5, minlength=5) / len(drawn) == pytest.approx([0, 0.25, 0.75, 0, 0], abs=0.02)
+    assert set(drawn % 5) == {1, 2} and len(set(weighted_batches(np.zeros(200))(0))) > 15
+    stopping = weighted_batches(weights, patience=1, validation_fraction=0.5)
+    sound = np.where(stopping.schedule.held_out & (weights > 0), weights, 0)
+    expected = sound / sound.sum() * stopping.schedule.held_out.sum()
+    assert np.abs(np.bincount(stopping.judges, minlength=200) - expected).max() < 1.001
+
+
+def test_a_samplers_weights_are_part_of_the_records(tmp_path):
+    """Half of the labels are wrong, and have next to no weight."""
+    wrong, ids = torch.arange(200) % 2 == 1, [f"p{number}" for number in range(200)]
+    data, weights = TensorDataset(X, Y ^ wrong), torch.where(wrong, 0.01, 1.0)
+    options = {"model": nn.Linear(6, 2), "epochs": 10, "lr": 0.1, "slices": 2, "seed": 1, "register": False}
+    run = poul.Run.create(
+        tmp_path / "run", data=data, ids=ids, weights=WeightedRandomSampler(weights, 200), **options
+    )
+    run.forget(ids="p4")
+    more = TensorDataset(X[:2] + 1, Y[:2])
+    with pytest.raises(poul.InputError, match="give weights= for these too"):
+        run.add(more, ids=["a", "b"])
+    run.add(more, ids=["a", "b"], weights=[0.5, 0])
+    assert (poul.load(run.path)(X).argmax(1) == Y).float().mean() > 0.9
+    assert verifier.verify(run.path).verdict == "accept"
+    for given, cause in [
+        (weights[1:], "200 numbers"),
+        (-weights, "not negative"),
+        (WeightedRandomSampler(weights, 200, replacement=False), "replacement=True"),
+        (WeightedRandomSampler(weights, 50), "num_samples"),
+    ]:
+        with pytest.raises(poul.InputError, match=cause):
+            poul.Run.create(tmp_path / "other", data=data, weights=given, **options)
+
+
+def test_weights_that_only_balance_the_classes_store_no_count(tmp_path):
+    y = (torch.arange(200) % 7 == 0).long()
+    items = [{"x": x, "y": own, "share": 1 / (y == own).sum()} for x, own in zip(X, y, strict=True)]
+    run = poul.Run.create(tmp_path / "run", data=items, weights="share", epochs=1)
+    run.train()
+    assert read_model(run.path).plan.balanced and [f.name for f in run.schema.layout.fields] == ["x", "y"]
+
+
+def test_a_tables_column_of_weights_drives_the_sampling(tmp_path):
+    frame = pandas.DataFrame({"x": X[:, 0], "y": np.arange(200) % 2, "w": np.arange(200) % 2 * 8.0 + 1})
+    run = poul.Run.create(tmp_path / "run", data=frame, targets="y", weights="w", epochs=20, lr=0.01, seed=1)
+    run.train()
+    answers = poul.load(run.path).predict(frame[["x"]])
+    assert np.mean([answer["probabilities"]["1"] for answer in answers]) == pytest.approx(0.9, abs=0.04)
+    assert verifier.verify(run.path).verdict == "accept"
+
+
+@pytest.mark.parametrize("settings", [{}, {"slices": 40, "epochs": 1}], ids=str)
+@pytest.mark.parametrize("share", [0.1, 0.6, 0.99])
+def test_the_checks_take_at_most_twice_the_stages_own_steps(share, settings):
+    steps = stage(patience=1, validation_fraction=share, batch_size=2, **settings)
+    batches, count = Batches(steps, LAYOUT), steps.schedule.steps
+    checks = -(-count // batches.steps_between_checks)
+    assert 0 < checks * -(-len(batches.judges) // 2) <= 2 * count
+
+
 def test_a_pass_has_every_member_once_but_those_who_are_held_out():
     steps = stage(patience=1, validation_fraction=0.3)
     batches, trained = Batches(steps, LAYOUT), np.flatnonzero(~steps.schedule.held_out)
@@ -43,9 +115,14 @@ def test_a_pass_has_every_member_once_but_those_who_are_held_out():
     assert list(first) != list(second)
 
 
-def test_training_stops_and_ends_on_its_best_weights(tmp_path):
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    run = record(tmp_path_factory.mktemp("program") / "run", epochs=1, slices=1)
+    return read_model(run.path).manifest.program
+
+
+def test_training_stops_and_ends_on_its_best_weights(program):
     settings = {"epochs": 30, "patience": 2, "validation_fraction": 0.3, "lr": 0.03}
-    program = read_model(record(tmp_path / "run", epochs=1, slices=1).path).manifest.program
     noisy = np.where(np.arange(200) % 4, ARRAYS["y"], 1 - ARRAYS["y"])
     recipe = load_recipe(program, stage(**settings).schedule.plan)
     with recipe.context():
@@ -62,6 +139,25 @@ def test_training_stops_and_ends_on_its_best_weights(tmp_path):
     assert all(np.array_equal(last[name], best[name]) for name in last if name.startswith("model/"))
 
 
+def test_with_a_moving_average_that_is_what_is_judged(program):
+    """Both trainings move the same weights. The average lags, so it has the higher loss at first."""
+
+    def first_loss(**settings):
+        steps = stage(patience=1, validation_fraction=0.3, lr=0.01, **settings)
+        recipe = load_recipe(program, steps.schedule.plan)
+        with recipe.context():
+            learner = recipe.learner()
+            learner.initialise(bytes(32), 0)
+            steps = Steps(learner, steps.schedule, steps.rows, True)
+            for step in range(Batches(steps, LAYOUT).steps_between_checks):
+                steps.take(step)
+        return learner.state()
+
+    raw, averaged = first_loss(), first_loss(ema=0.99)
+    assert all(np.array_equal(raw[name], averaged[name]) for name in raw if name.startswith("model/"))
+    assert averaged[LOWEST_LOSS] > 1.1 * raw[LOWEST_LOSS] > 0
+
+
 def test_the_kernels_and_the_reference_agree_on_such_a_run(tmp_path, monkeypatch):
     monkeypatch.setattr("poul.fast.network.recipe.FAST_FROM", 0)
     run = record(
@@ -71,8 +167,6 @@ def test_the_kernels_and_the_reference_agree_on_such_a_run(tmp_path, monkeypatch
     monkeypatch.setattr("poul.fast.network.recipe.FAST_FROM", 2**62)
     result = verifier.verify(run.path)
     assert (result.verdict, result.assurance) == ("accept", "exact")
-    with pytest.raises(poul.InputError, match="stops early"):
-        next(run.stages())
 
 
 def test_a_scaler_is_fitted_from_the_members_and_fills_in_nan(tmp_path):

@@ -1,6 +1,8 @@
 """What a script says is honoured or refused, and the defaults train on everyone."""
 
 import copy
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas
@@ -15,7 +17,8 @@ import verifier
 from poul.engine.model import read_model
 from poul.learners.network.settings import make_plan
 from poul.learners.network.sizing import FROM_SCRATCH, sized
-from poul.protocol.schedule import Schedule
+from poul.protocol.schedule import ShardMembers, schedules, shard_steps
+from tests.protocol.stranger import Stranger
 from tests.runs import arrays_of
 
 X, Y = map(torch.from_numpy, arrays_of(range(100)).values())
@@ -64,6 +67,19 @@ def test_an_initialiser_is_not_taken_for_training(tmp_path):
     assert "present weights are not used" in " ".join(create(tmp_path / "run", model).warnings)
 
 
+def test_a_module_as_it_was_built_gets_no_warning_about_its_weights(tmp_path):
+    def warnings(name, model):
+        return " ".join(create(tmp_path / name, model, torch.randint(9, (len(Y), 3))).warnings)
+
+    def model():
+        return nn.Sequential(nn.Embedding(9, 2, padding_idx=0), nn.Flatten(), nn.LayerNorm(6), network())
+
+    loaded = model()
+    loaded[0].load_state_dict(model()[0].state_dict())
+    assert "weights" not in warnings("fresh", model())
+    assert "has set 0.weight" in warnings("loaded", loaded)
+
+
 class Centred(nn.Linear):
     def __init__(self, mean):
         super().__init__(6, 2)
@@ -79,6 +95,49 @@ def test_a_tensor_that_may_come_from_the_data_must_be_declared(tmp_path, mean):
         create(tmp_path / "run", Centred(mean))
     assert not (tmp_path / "run").exists()
     create(tmp_path / "run", Centred(mean), init={"mean": "present"})
+
+
+def test_nor_does_a_base_of_the_present_weights_take_it_along(tmp_path):
+    model = nn.Sequential(Centred(nn.Buffer(X.mean(0))), nn.BatchNorm1d(2))
+    model(X)
+    with pytest.raises(poul.InputError, match=r"of '0.mean' would stay in every release"):
+        create(tmp_path / "run", model, base=True)
+    create(tmp_path / "run", model, base=True, init={"0.mean": "present"})
+    assert X.mean(0).numpy().tobytes() not in (tmp_path / "run/log.bin").read_bytes()
+
+
+CHOSEN, COUNTS = torch.tensor([1.0, 5.0]), Y.bincount()
+LISTED = COUNTS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [
+        (nn.CrossEntropyLoss(CHOSEN), "loss.weight"),
+        (partial(F.cross_entropy, weight=CHOSEN), "loss.weight"),
+        (lambda logits, y: F.cross_entropy(logits, y, CHOSEN), "CHOSEN"),
+    ],
+    ids=range(3),
+)
+def test_a_tensor_of_the_loss_must_be_declared(tmp_path, loss, name):
+    with pytest.raises(poul.InputError, match=f"of '{name}' would go into the public log.*balanced=True"):
+        create(tmp_path / "run", network(), loss=loss)
+    create(tmp_path / "run", network(), loss=loss, init={name: "present"})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"class_weights": (50 / COUNTS).tolist()},
+        {"loss": lambda logits, y: F.cross_entropy(logits, y, torch.tensor(LISTED) ** -0.5)},
+        {"loss": nn.CrossEntropyLoss(1 / COUNTS), "init": {"loss.weight": "present"}},
+    ],
+    ids=range(3),
+)
+def test_class_weights_that_follow_the_counts_never_reach_the_log(tmp_path, options):
+    with pytest.raises(poul.InputError, match=r"follow the classes' counts.*balanced=True"):
+        create(tmp_path / "run", network(), **options)
+    assert not (tmp_path / "run").exists()
 
 
 MEAN = X.mean(0)
@@ -133,14 +192,54 @@ def test_a_data_set_s_classes_are_weighed_by_their_numbers(tmp_path):
         create(tmp_path / "other", network(), class_weights={2: 50})
 
 
-@pytest.mark.parametrize("given", [{}, {"epochs": 1}, {"epochs": 2}, {"slices": 50}, {"shards": 7}], ids=str)
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"epochs": 1},
+        {"slices": 50},
+        {"shards": 7},
+        {"epochs": 1, "slices": 2},
+        {"epochs": 1, "slices": 30},
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("records", [30, 6400, 60_000])
-def test_the_last_stage_trains_on_every_member(records, given):
+def test_every_member_is_trained_on(records, given):
     plan = make_plan(sized(given, records, 64, FROM_SCRATCH))
-    members = np.arange(records // plan.shards, dtype=np.uint32)
-    stage = Schedule(plan, 0, plan.slices - 1, bytes(32), members)
-    assert len(np.unique([stage.batch(step) for step in range(stage.steps)])) == len(members)
+    count = records // plan.shards
+    slices = np.sort(np.random.default_rng(0).integers(plan.slices + 1, size=count))  # one was added
+    positions = np.arange(count, dtype=np.uint32)
+    members = ShardMembers(positions, slices, np.zeros((count, 32), np.uint8), np.zeros(count, np.uint64))
+    stages = list(schedules(plan, bytes(32), 0, members))
+    batches = [stage.batch(step) for stage in stages for step in range(stage.steps)]
+    assert len(np.unique(batches)) == count
+    assert [s.steps for s in stages] == list(shard_steps(plan, Counter(slices.tolist())).values())
     assert plan.shards == given.get("shards", 3 if records == 60_000 else 1)
+
+
+def test_a_run_of_short_stages_trains_what_it_owes_and_verifies(tmp_path):
+    run = create(
+        tmp_path / "run", network(), epochs=1, slices=6, batch_size=4, ids=list(map(str, range(100)))
+    )
+    run.train()
+    owed, outcome = run.forget(ids="1", dry_run=True).owed_steps, run.forget(ids="1")
+    assert owed == outcome.steps
+    assert read_model(run.path).plan.sampler == "permutations/2"
+    assert Stranger(run.path).check_evidence() == outcome.model_digest
+    assert verifier.verify(run.path).verdict == "accept"
+
+
+def test_true_and_false_are_one_with_1_and_0(tmp_path):
+    frame = pandas.DataFrame({"member": Y.bool(), "y": Y})
+    run = poul.Run.create(tmp_path / "run", data=frame, targets="y", lr=0.05, **SHORT)
+    run.train()
+    model, respelt = poul.load(run.path), frame.astype(int)
+    assert [answer["prediction"] for answer in model.predict(respelt)] == list(map(str, Y.tolist()))
+    assert model.predict({"member": 1}) == model.predict({"member": True})
+    with pytest.raises(poul.InputError, match="has learnt column 'member' as true and false"):
+        run.add(respelt)
+    assert run.add(frame[:9], defer=True).added == 9
 
 
 def test_a_vocabulary_keeps_only_what_five_owners_share(tmp_path):

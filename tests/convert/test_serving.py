@@ -118,6 +118,12 @@ def test_true_and_false_are_served_as_1_and_0():
         assert booster.predict(matrix) == pytest.approx(frame.y, abs=0.05)
 
 
+def test_a_network_is_served_with_them_too():
+    frame = pandas.DataFrame({"member": np.arange(80) % 2 == 1, "y": np.arange(80) % 2 * 0.5})
+    poul.Run.create("run", data=frame, targets="y", epochs=20, lr=0.01).train()
+    assert by_onnx(Path("run"), frame.astype(float))[:, 0] == pytest.approx(frame.y, abs=0.05)
+
+
 def test_lightgbm_takes_no_raw_frame():
     run = train("run", "binary", **TREES).path
     booster, matrix = booster_and_matrix(run, UNSEEN)

@@ -203,7 +203,7 @@ def test_weights_and_offsets_are_checked_and_sealed():
         read_as([{"noise": 1}], records.schema, labelled=False)
     with pytest.raises(InputError, match="no column 'w'"):
         read_as([{"noise": 1, "o": 0, "y": True}], records.schema)
-    with pytest.raises(InputError, match="a network takes no --weight"):
+    with pytest.raises(InputError, match="a network takes no --offset"):
         narrowed(records)
 
 

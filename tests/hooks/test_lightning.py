@@ -257,7 +257,7 @@ def mixed(items):
     ("options", "cause"),
     [
         ({"shuffle": True, "collate_fn": lambda items: tuple(default_collate(items))}, None),
-        ({"sampler": WeightedRandomSampler(torch.ones(48), 48)}, "WeightedRandomSampler: the plan draws"),
+        ({"sampler": WeightedRandomSampler(torch.ones(48), 48)}, "give it to Run.create too"),
         ({"collate_fn": mixed}, "collate_fn changes the batches"),
         ({"batch_size": 4}, "sealed with batch_size=8"),
         ({"dataset": Jittered(points(), range(48))}, "a random transform"),
@@ -272,6 +272,28 @@ def test_a_datamodules_loader_may_add_nothing(options, cause, sealed):
     with pytest.raises(poul.InputError, match=cause) if cause else contextlib.nullcontext():
         assert fit(run, trainer(), Classifier(), datamodule=Data()).model_digest == sealed[1].model_digest
     assert bool(list(run.path.glob("evidence/*/*.opening"))) == (cause is None)
+
+
+@pytest.mark.parametrize("balancing", [False, True])
+def test_a_weighted_sampler_and_early_stopping_give_the_weights_of_train(balancing, kernels):
+    classes = points().tensors[1]
+    sampler = WeightedRandomSampler(1 / classes.bincount()[classes] if balancing else torch.arange(48), 48)
+
+    class Data(L.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(points(), batch_size=8, sampler=sampler)
+
+        def val_dataloader(self):
+            return DataLoader(points(10, seed=2), batch_size=5)
+
+    module, fitting = Classifier(), trainer(num_sanity_val_steps=0)
+    stopping = {"epochs": 40, "patience": 1, "validation_fraction": 0.3, "slices": 1}
+    run = create(model=module, optimizer=module.configure_optimizers(), weights=sampler, **stopping)
+    other = twin(run)
+    outcome = fit(run, fitting, module, datamodule=Data())
+    assert outcome.model_digest == other.train().model_digest
+    assert read_model(run.path).plan.balanced == balancing
+    assert fitting.global_step < outcome.steps / 2 and "held_out" in fitting.callback_metrics
 
 
 class Cosine(Classifier):

@@ -199,3 +199,19 @@ def test_the_package_loads_neither_the_trainer_nor_torch_until_asked():
     )
     subprocess.run([sys.executable, "-c", code], check=True)
     assert all(getattr(poul, name).__name__ == name for name in poul.__all__)
+
+
+@pytest.mark.parametrize("segment", [3, 100])
+@pytest.mark.parametrize("on_kernels", [False, True])
+def test_a_stage_gives_no_more_batches_once_it_has_stopped(on_kernels, segment, request):
+    if on_kernels:
+        request.getfixturevalue("kernels")
+    run = create(epochs=30, patience=1, validation_fraction=0.3, lr=0.1, ema=0.5, segment=segment)
+    other, taken = twin(run), []
+
+    def counting(stage):
+        with stage.optimizer.register_step_post_hook(lambda *_: taken.append(stage.shard)):
+            honest(stage)
+
+    outcome = other.train()
+    assert loop(run, counting) == outcome.model_digest and 0 < len(taken) < outcome.steps / 2

@@ -96,6 +96,15 @@ def test_lora_with_the_trainer_gives_the_weights_of_train(sealed, published, ker
     assert verifier.verify(run.path).verdict == "inconclusive"
 
 
+def test_the_trainer_stops_early_as_train_does(published, kernels):
+    model, args = adapted(published), arguments(num_train_epochs=30, learning_rate=0.3)
+    plan = PLAN | settings(model, args) | {"slices": 1, "patience": 1, "validation_fraction": 0.4}
+    run = poul.Run.create("run", data=sentences(), ids="id", model=model, base=published, **plan)
+    other, trainer = twin(run), Trainer(model, args, run=run)
+    assert trainer.train().global_step < trainer.outcome.steps / 2
+    assert trainer.outcome.model_digest == other.train().model_digest
+
+
 def accumulating(stage):
     for batch in stage:
         (stage.model(**batch).loss / stage.micro_batches).backward()

@@ -77,11 +77,14 @@ def read_log(data):
     return origin, [msgpack.unpackb(payload) for payload in stored]
 
 
-def batches(key, members, steps, size):
+def batches(key, members, steps, size, newest=None):
+    """`newest` counts the members of the stage's own slice, under permutations/2."""
     keystream = Cipher(algorithms.AES(H("stream", key, "order", 0, "")), modes.CTR(bytes(16))).encryptor()
     width, order = len(members).bit_length(), []
     while len(order) < steps * size:
         draws = struct.unpack(f"<{len(members)}Q", keystream.update(bytes(8 * len(members))))
+        if newest is not None and not order:
+            draws = [draw % 2**63 + 2**63 * (i < len(members) - newest) for i, draw in enumerate(draws)]
         order += [members[i] for _, i in sorted((draw >> width, i) for i, draw in enumerate(draws))]
     return pieces(order[: steps * size], size)
 
@@ -122,7 +125,11 @@ class Stranger:
         digest = sha(sized("poul/1/members") + b"".join(self.commitments[position] for position in members))
         key = H("stage", self.seed, entry["shard"], entry["slice"], digest)
         steps = -(-2 * self.plan["epochs"] * len(members) // ((self.plan["slices"] + 1) * size))
-        drawn = batches(key, members, steps, size)
+        newest = None
+        if self.plan["sampler"] == "permutations/2":
+            newest = len(members) - len(self.members(entry["shard"], entry["slice"] - 1))
+            steps = max(steps, -(-newest // size))
+        drawn = batches(key, members, steps, size, newest)
         digests = b"".join(H("batch", key, struct.pack(f"<{size}I", *batch))[:16] for batch in drawn)
         assert (entry["key"], entry["batches"], entry["order"]) == (key, digests, H("order", digests))
 

@@ -66,6 +66,7 @@ WELL_FORMED = {
         (Plan, {"sampler": ROUNDS}, "does not take the sampler"),
         (Plan, {"learner": TREES}, "trees have no `batch_size`"),
         (Plan, {"balanced": True}, "exactly when a network has `patience` or is `balanced`"),
+        (Plan, {"sampler": DRAWN, "balanced": True, "weighted": True}, "weights or `balanced`, not both"),
         (Plan, PRIVATE | STOPPING, "neither early stopping nor balanced"),
         (Plan, {"holdout": 0.25}, "has `holdout` exactly when"),
         (Plan, STOPPING | {"arithmetic": NATIVE}, "early stopping needs portable"),

@@ -26,6 +26,20 @@ def test_a_text_is_cut_below_the_models_limit_only_on_request(encoder, monkeypat
     assert "cut to 4" in " ".join(read(messages(range(8)), Options(**options, max_length=4)).warnings)
 
 
+def test_nor_is_a_text_that_is_added_later(encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("poul.data.texts.tokenizer.DEFAULT_LENGTH", 4)
+    options = {"text": "text", "label": "topic", "owner": "user", "base": encoder}
+    short = [row | {"text": "card"} for row in messages(range(8))]
+
+    def added(name, **length):
+        run = poul.Run.create(tmp_path / name, data=read(short, Options(**options, **length)), base=encoder)
+        return run.add(messages(range(8, 12)), defer=True)
+
+    with pytest.raises(poul.InputError, match=r"records hold 4\. Shorten"):
+        added("unasked")
+    assert "cut to 4" in " ".join(added("asked", max_length=4).warnings)
+
+
 def test_a_classifier_on_a_sharded_hub_model_has_its_revision_and_two_rates(encoder, tmp_path, monkeypatch):
     published, asked = shutil.copytree(encoder, tmp_path / "published"), []
     (published / "model.safetensors").unlink()

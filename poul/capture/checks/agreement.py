@@ -102,8 +102,8 @@ def native_network(program: Program, plan: Plan, given: Mapping[str, Tensor]) ->
     tensors = {t.name: torch.from_numpy(as_program_array(given[t.name])) for t in program.tensors}
     tensors |= {t.name: tensors[t.name].clone() for t in program.tensors if t.kind == "buffer"}
     tensors |= {t.name: given[t.name] for t in program.tensors if t.kind == "parameter"}
-    plain = {"privacy": None, "sampler": PERMUTATIONS, "patience": 0, "holdout": 0.0, "balanced": False}
-    native = msgspec.structs.replace(plan, arithmetic=NATIVE, **plain)
+    undrawn = {"sampler": PERMUTATIONS, "patience": 0, "holdout": 0.0, "balanced": False, "weighted": False}
+    native = msgspec.structs.replace(plan, arithmetic=NATIVE, privacy=None, **undrawn)
     return Network(program, native, torch.device("cpu"), tensors)
 
 

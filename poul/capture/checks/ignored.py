@@ -1,15 +1,15 @@
 """What a model holds that a seal would drop, or would publish for ever. Both are refused before training."""
 
 import fnmatch
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from poul.capture.reachable import reachable_arrays
-from poul.capture.stored import Stored, as_program_array
+from poul.capture.reachable import loss_arrays, reachable_arrays
+from poul.capture.stored import Stored, as_program_array, present
 from poul.engine.learner import Array
 from poul.engine.network.program.constants import kept_values
 from poul.engine.network.program.program import Program
@@ -19,6 +19,11 @@ from poul.protocol.wording import listing
 
 ROUNDING = 1.001
 LEAST_SIDE, MOST_DRIFT = 8, 8.0  # independent draws drift further about once in a billion times
+MANY = 32  # so many uniform draws all lie in the inner half once in four billion times
+FIT_SCALES = (
+    "as a mean does, remove them and pass standardize=True, which fits the scales from the remaining records"
+)
+BALANCE = "as the classes' counts do, remove them and pass balanced=True, which counts the remaining records"
 
 
 def refuse_trained_weights(
@@ -60,22 +65,60 @@ def _is_beyond(values: Tensor, rule: Init) -> bool:
     return rule.rule == "uniform" and bool(values.abs().max() > ROUNDING * rule.value)
 
 
+def unused_weights(program: Program, model: nn.Module, declared: Collection[str]) -> list[str]:
+    """A warning, unless the parameters are as their layers' constructors left them."""
+    rules = {tensor.name: tensor.init for tensor in program.tensors if not _matches(tensor.name, declared)}
+    for name, parameter in model.named_parameters():
+        if name in rules and not _is_as_constructed(parameter, rules[name]):
+            return [
+                f"the module's present weights are not used, though something has set {name}: each shard "
+                "draws its own from the seed. Pass base=True to start from them, or else base=False"
+            ]
+    return []
+
+
+def _is_as_constructed(parameter: Tensor, rule: Init) -> bool:
+    """No values rule out a normal draw, so there only the number of writes tells."""
+    if rule.rule == "normal":
+        return not parameter.is_inference() and parameter._version == 1 + (rule.zero_row is not None)
+    values = parameter.detach()
+    is_narrow = (
+        values.numel() >= MANY and rule.rule == "uniform" and bool(values.abs().max() < rule.value / 2)
+    )
+    return not _is_beyond(values, rule) and not (is_narrow and values.dim() > 1)
+
+
 def refuse_fitted_buffers(
-    program: Program, model: nn.Module, stored: Stored, declared: Collection[str]
+    program: Program, model: nn.Module, loss: object, stored: Stored, declared: Collection[str]
 ) -> None:
     """poul cannot tell a mean of the data from a constant, so the user must say that it is one."""
-    named = [
-        replace(tensor, name=name)
-        for name, values in reachable_arrays(model)
-        if not _matches(name, declared)
+    for arrays, remedy in ((reachable_arrays(model), FIT_SCALES), (loss_arrays(loss), BALANCE)):
+        named = [
+            replace(tensor, name=name)
+            for name, values in arrays
+            if not _matches(name, declared)
+            for tensor in program.tensors
+            if _holds(tensor, stored, values)
+        ]
+        _refuse_kept(named, "go into the public log", remedy)
+
+
+def refuse_pinned_buffers(program: Program, stored: Stored, declared: Collection[str]) -> None:
+    """For a base of the present weights. Whoever says so vouches for those, and may overlook a buffer."""
+    pinned = [
+        replace(tensor, init=present(stored.tensors[tensor.name]))
         for tensor in program.tensors
-        if _holds(tensor, stored, values)
+        if tensor.init.rule == "base" and stored.is_own_buffer(tensor.name)
+        if not _matches(tensor.name, declared)
     ]
-    if names := list(dict.fromkeys(kept_values(named))):
+    _refuse_kept(pinned, "stay in every release as part of the base", FIT_SCALES)
+
+
+def _refuse_kept(tensors: Sequence[StoredTensor], fate: str, remedy: str) -> None:
+    if names := list(dict.fromkeys(kept_values(tensors))):
         raise InputError(
-            f"the values of {listing(names)} would go into the public log, where no request can reach them. "
-            "If they come from the data, as a mean does, remove them and pass standardize=True, which fits "
-            f"the scales from the remaining records. If they do not, pass init={{{names[0]!r}: 'present'}}"
+            f"the values of {listing(names)} would {fate}, where no request can reach them. If they come "
+            f"from the data, {remedy}. If they do not, pass init={{{names[0]!r}: 'present'}}"
         )
 
 

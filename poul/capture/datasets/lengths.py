@@ -125,8 +125,11 @@ def further_padded(data: Any, metadata: RecordMetadata, schema: Schema) -> Recor
         data, padding, {keys[f.name]: padding_value(f.name, f.role == "target", padding) for f in fields}
     )
     records = read_dataset(padded, schema, metadata)
-    cuts = _cuts(token_lengths(data), padded, "The run has sealed that length.")
-    return replace(records, warnings=[*cuts, *records.warnings])
+    lengths = token_lengths(data)
+    longest = max((max(own) for key, own in lengths.items() if key in padded.fills), default=0)
+    cuts = _cuts(lengths, padded, "The run has sealed that length.")
+    longest_cut = longest if cuts else 0
+    return replace(records, warnings=[*cuts, *records.warnings], longest_cut=longest_cut)
 
 
 def _cuts(lengths: Mapping[Key, list[int]], padded: Padded, remedy: str) -> list[str]:

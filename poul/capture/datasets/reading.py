@@ -33,9 +33,9 @@ def first_item(data: Any) -> Any:
 
 
 def named_entries(data: Any, metadata: RecordMetadata) -> list[str]:
-    """The entries of dict items that hold names or risks, and so stay out of the records."""
+    """The entries of dict items that hold names, risks or weights, and so are no inputs."""
     owners, aliases = _people(data, metadata)
-    given = [metadata.ids, metadata.risks, *owners.values(), *aliases.values()]
+    given = [metadata.ids, metadata.risks, metadata.weights, *owners.values(), *aliases.values()]
     return [key for key in given if isinstance(key, str)]
 
 
@@ -47,12 +47,12 @@ def read_dataset(data: Any, schema: Schema, metadata: RecordMetadata) -> Records
     columns = PeopleColumns.of_later_data(schema, list(owners), list(aliases), _has_entry(data))
     given = {name: name for name in filter(_has_entry(data), (*schema.owners, *schema.aliases))}
     given |= owners | aliases
-    owned = [_per_item(data, given[name], "owners") for name in columns.owners if name in given]
+    owned = [per_item(data, given[name], "owners") for name in columns.owners if name in given]
     others = {
-        k: _per_item(data, given[name], "aliases") for k, name in columns.aliases.items() if name in given
+        k: per_item(data, given[name], "aliases") for k, name in columns.aliases.items() if name in given
     }
     require_people(schema, len(owned), others)
-    names = RecordNames.checked(count, _per_item(data, metadata.ids, "ids"), owned, others, "item")
+    names = RecordNames.checked(count, per_item(data, metadata.ids, "ids"), owned, others, "item")
     chances = _chances(data, metadata.risks)
 
     def chunks() -> Iterator[Chunk]:
@@ -124,7 +124,7 @@ class _Reader:
         return array
 
 
-def _per_item(data: Any, given: PerItem, what: str) -> Any:
+def per_item(data: Any, given: PerItem, what: str) -> Any:
     if not isinstance(given, str):
         return given
     try:
@@ -136,7 +136,7 @@ def _per_item(data: Any, given: PerItem, what: str) -> Any:
 
 
 def _chances(data: Any, risks: PerItem) -> list[Any] | None:
-    if (given := _per_item(data, risks, "risks")) is None:
+    if (given := per_item(data, risks, "risks")) is None:
         return None
     if isinstance(given, set | frozenset | Mapping):
         raise InputError("`risks` must be in the order of the data; give a list")

@@ -140,7 +140,9 @@ def read_table_as(source: Any, schema: Schema, options: Options, labelled: bool,
     records = _records(survey, schema, inputs, options, missing, warnings, guard)
     explained = [*options.drop, *schema.labels, schema.id, schema.weight, options.date_column]
     known = {fold(name) for name in explained if name}
-    return replace(records, unused=[name for name in records.unused if fold(name) not in known])
+    unused = [name for name in records.unused if fold(name) not in known]
+    cuts = (profile.longest_cut for profile in survey.profiles.values() if isinstance(profile, TextProfile))
+    return replace(records, unused=unused, longest_cut=max(cuts, default=0))
 
 
 def _guard(source: Any) -> Guard:

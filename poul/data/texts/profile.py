@@ -32,6 +32,10 @@ class TextProfile(Profile):
             if text.startswith(MESSAGE_LISTS):
                 self._first.setdefault("list", line)
 
+    @property
+    def longest_cut(self) -> int:
+        return self._longest if self._cut else 0
+
     def check(self, grid: Grid) -> None:
         """For records to learn from."""
         refuse_cutting(self._longest, self.tokenizer.length, self.tokenizer.limit, "--max-length ")

@@ -43,6 +43,15 @@ def refuse_cutting(longest: int, length: int, limit: int, option: str) -> None:
         )
 
 
+def refuse_cutting_later(longest: int, length: int) -> None:
+    """For a run that was given no length. Any but the default is then the model's own limit."""
+    if longest > length == DEFAULT_LENGTH:
+        raise InputError(
+            f"the longest new text has {longest:,} tokens, and the run's records hold {length:,}. Shorten or "
+            f"split them, or record a successor with a higher --max-length, or with {length} to cut them"
+        )
+
+
 def length_bound(config: Mapping[str, Any], declared: int | None, option: str) -> int:
     """It is sealed, so it comes from the user or from the model's configuration, and never from the texts."""
     most = model_limit(config)

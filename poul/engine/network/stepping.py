@@ -99,9 +99,18 @@ class Stepping(Learner):
             return 0.0
         schedule = steps.schedule
         loss = self.step(self.batch(steps, step), schedule.stream_key, step, stage_rate(schedule, step))
-        if self.plan.patience:
-            self.stopping.after(self, steps, step, self._batches(steps))
+        if self.is_checked_after(steps, step):
+            self.check(steps, step)
         return loss
+
+    def is_checked_after(self, steps: Steps[Any], step: int) -> bool:
+        """Early stopping checks after each pass, and after the last step."""
+        if not self.plan.patience or not len((batches := self._batches(steps)).judges):
+            return False
+        return (step + 1) % batches.steps_between_checks == 0 or step + 1 == steps.schedule.steps
+
+    def check(self, steps: Steps[Any], step: int) -> None:
+        self.stopping.check(self, steps, step, self._batches(steps))
 
     def batch(self, steps: Steps[Any], step: int) -> Bytes:
         """The records that the step trains on."""

@@ -45,6 +45,7 @@ class Stopping:
 
     def __init__(self, program: Program, plan: Plan) -> None:
         types, self._patience = stopping_types(program, plan), plan.patience
+        self._averages = average_names(program, plan)
         self.tensors: dict[str, Array] = {name: np.zeros(t.shape, t.dtype) for name, t in types.items()}
 
     def reset(self) -> None:
@@ -55,12 +56,11 @@ class Stopping:
     def has_stopped(self) -> bool:
         return bool(self._patience and self.tensors[SINCE_LOWEST] > self._patience)
 
-    def after(self, learner: Judged, steps: Steps[Any], step: int, batches: Batches) -> None:
-        """Checks after each pass and after the last step. A stage ends on its best weights."""
-        is_last = step + 1 == steps.schedule.steps
-        if not len(batches.judges) or ((step + 1) % batches.steps_in_a_pass and not is_last):
-            return
-        state = learner.state()
+    def check(self, learner: Judged, steps: Steps[Any], step: int, batches: Batches) -> None:
+        """Judges the weights that would be released. A stage ends on its best ones."""
+        is_last, state = step + 1 == steps.schedule.steps, learner.state()
+        if self._averages:
+            learner.load(state | {own: state[average] for average, own in self._averages.items()})
         loss, checks = _held_out_loss(learner, steps, batches), int(state[SINCE_LOWEST])
         names = [name.removeprefix(BEST) for name in self.tensors if name.startswith(BEST)]
         if math.isfinite(loss) and (not checks or loss < state[LOWEST_LOSS]):

@@ -20,7 +20,7 @@ from poul.trainer.session import Outcome
 __all__ = ["fit", "settings"]
 
 REFUSED_CALLBACKS = {
-    callbacks.EarlyStopping: "seal patience= and use run.train(), or seal fewer epochs",
+    callbacks.EarlyStopping: "seal patience=, which stops on held-out owners",
     callbacks.Timer: "leave out max_time; a run that is interrupted goes on from its last stage",
     callbacks.WeightAveraging: "the shards are averaged already",
     callbacks.StochasticWeightAveraging: "the shards are averaged already",
@@ -66,9 +66,14 @@ def fit(
 
         def train_dataloader() -> Any:
             if has_loader and adopted.stage is None:
-                refuse(loader_problems(own_loader(), loop.plan))
+                refuse(loader_problems(own_loader(), loop.plan, loop.program.layout.outputs))
             return adopted.advance() or []
 
+        def validate_if_stopped(*_: Any) -> None:
+            if loop.guard().has_stopped:  # Lightning would wait for the batches that the stage has left out
+                trainer.val_check_batch = 1
+
+        stack.enter_context(loop.optimizer.register_step_post_hook(validate_if_stopped))
         epochs = trainer.current_epoch + len(loop.owed_steps)
         stack.enter_context(replaced(module, "configure_optimizers", configure_optimizers))
         stack.enter_context(replaced(module, "configure_callbacks", configure_callbacks))

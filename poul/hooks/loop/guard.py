@@ -72,6 +72,11 @@ class Guard:
         return self.recorder.opening is not None
 
     @property
+    def has_stopped(self) -> bool:
+        """Whether early stopping has ended the stage."""
+        return self.learner.stopping.has_stopped
+
+    @property
     def share(self) -> float:
         """Of the step's gradient, for the micro-batch that is due."""
         return self._shares[len(self._losses)]
@@ -159,15 +164,23 @@ class Guard:
             loss = self.driver.update(
                 self._sums, stage_rate(self.steps.schedule, self.done), self._step_loss()
             )
-            if self._start is not None and (ends_segment or self.driver.replays_one_step):
+            if self.learner.is_checked_after(self.steps, self.done):
+                self._judge()
+            if self._start is not None and (ends_segment or self.has_stopped or self.driver.replays_one_step):
                 self._replay(self._start)
             self.recorder.record(loss)
+        while self.has_stopped and not self.finished:
+            self.recorder.record(self.steps.take(self.done))
         self._handed, self._losses, self._sums = 0, [], {}
         self._mirror.refresh()
         gradients = ((name, parameter.grad) for name, parameter in self._mirror.parameters.items())
         self._leftovers = {name: weakref.ref(grad) for name, grad in gradients if grad is not None}
         if not self.finished:
             self._optimizer.set_rate(stage_rate(self.steps.schedule, self.done))
+
+    def _judge(self) -> None:
+        with controlled(self._device.type):
+            self.learner.check(self.steps, self.done)
 
     def check_state(self, *, thoroughly: bool) -> None:
         if change := self._optimizer.changed():

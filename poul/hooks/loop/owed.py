@@ -42,8 +42,6 @@ class Loop:
                     "a private run clips each record's gradient and adds secret noise, which your own loop "
                     "cannot do; use run.train()"
                 )
-            if self.plan.patience:
-                raise InputError("only run.train() stops early; use it, or seal the run without patience=")
             self._owed = self._session.owed_stages(device)
             recipe = as_network(fastest(self._session.recipe), "a loop of your own")
             self.program, self.owed_steps = recipe.program, self._owed.steps
@@ -179,7 +177,7 @@ class Loop:
         if not guard.finished:
             guard.depart(
                 f"the loop left the stage after {guard.done} of its {guard.steps.schedule.steps} steps; "
-                "train on every batch. To stop early, seal patience= and use run.train()"
+                "train on every batch. To stop early, seal patience="
             )
         guard.check_state(thoroughly=True)
         self._guard = None

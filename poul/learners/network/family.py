@@ -14,11 +14,11 @@ from poul.engine.network.tables import CONCATENATION
 from poul.learners.family import FEW_RECORDS, LearnerFamily, ModelChoice, Predictor, SealedProgram
 from poul.learners.network import pretrained
 from poul.learners.network.narrowing import narrowed
-from poul.learners.network.settings import SETTINGS, SHARED_DEFAULTS, make_plan
-from poul.learners.network.sizing import FROM_SCRATCH, PRIVATE, fewest_epochs, sized
+from poul.learners.network.settings import SETTINGS, SHARED_DEFAULTS, drawing_by_weight, make_plan
+from poul.learners.network.sizing import FROM_SCRATCH, PRIVATE, sized
 from poul.protocol import wire
 from poul.protocol.hashing import Bytes
-from poul.protocol.plan import DRAWN, Plan
+from poul.protocol.plan import DRAWN, NEWEST_FIRST, Plan
 from poul.protocol.schedule import stage_steps
 from poul.protocol.tables import Imported
 from poul.protocol.wording import counted
@@ -30,10 +30,6 @@ if TYPE_CHECKING:
 
 FEW_STEPS = 100  # for a shard, over all its stages
 ENCODED_RECORDS = 16  # a frozen encoder is timed on that many
-
-FRESH_WEIGHTS = (
-    "the module's present weights are not used: each shard starts from weights drawn from the seed"
-)
 
 
 class NetworkFamily(LearnerFamily):
@@ -47,7 +43,7 @@ class NetworkFamily(LearnerFamily):
         "learning_rate": "a network has lr",
         "lambda_l2": "a network has weight_decay",
     }
-    file_conversions = {"onnx/1": Imported(f"{__package__}.onnx.model:to_onnx")}
+    file_conversions = dict.fromkeys(("onnx/1", "onnx/2"), Imported(f"{__package__}.onnx.model:to_onnx"))
     directory_conversions = {
         "peft/1": Imported(f"{__package__}.pretrained.directories:to_peft"),
         "transformers/1": Imported(f"{__package__}.pretrained.directories:to_transformers"),
@@ -72,16 +68,20 @@ class NetworkFamily(LearnerFamily):
         return narrowed(records)
 
     def plan(self, choice: ModelChoice, records: Records | None = None) -> Plan:
-        if records is not None:
-            course = PRIVATE if "dp_noise" in choice.settings else FROM_SCRATCH
-            settings = sized(choice.settings, records.count, SETTINGS["batch_size"].default, course)
-            choice = replace(choice, settings=settings)
+        if records is None:
+            return self._plan(choice, warns=False)
+        course = PRIVATE if "dp_noise" in choice.settings else FROM_SCRATCH
+        settings = sized(choice.settings, records.count, SETTINGS["batch_size"].default, course)
+        plan = self._plan(replace(choice, settings=settings), warns=True)
+        return drawing_by_weight(plan) if records.layout.field_of("weight") else plan
+
+    def _plan(self, choice: ModelChoice, warns: bool) -> Plan:
         is_named = all(isinstance(choice.settings.get(name, ""), str) for name in ("optimizer", "schedule"))
         if is_named and "head_lr" not in choice.settings:
             return make_plan(choice.settings)
         from poul.learners.network.program import head_group, plan_from_torch
 
-        plan = make_plan(choice.settings) if is_named else plan_from_torch(choice, warns=records is not None)
+        plan = make_plan(choice.settings) if is_named else plan_from_torch(choice, warns)
         return head_group(choice, plan) if "head_lr" in choice.settings else plan
 
     def program(self, choice: ModelChoice, records: Records, plan: Plan) -> SealedProgram:
@@ -91,7 +91,8 @@ class NetworkFamily(LearnerFamily):
 
     def seal_format(self, program: bytes, plan: Plan) -> int:
         own = wire.decode(program, Program, "the program")
-        if plan.sampler == DRAWN or own.shared_categories or (own.pretrained and own.pretrained.revision):
+        has_revision = own.pretrained and own.pretrained.revision
+        if plan.sampler in (DRAWN, NEWEST_FIRST) or own.shared_categories or has_revision:
             return 3
         shares_weights = any(tensor.init.shared for tensor in own.tensors)
         in_program = own.pretrained or own.parts or own.cut or own.encoder or VOTES in own.prediction.outputs
@@ -99,24 +100,22 @@ class NetworkFamily(LearnerFamily):
 
     def model_warnings(self, choice: ModelChoice, records: Records, program: bytes, plan: Plan) -> list[str]:
         from poul.capture.checks.advice import release_advice
+        from poul.capture.checks.ignored import unused_weights
 
         own = wire.decode(program, Program, "the program")
         doubts = release_advice(own, plan, "aggregation" in choice.settings, choice.outputs is not None)
-        fresh = [] if isinstance(choice.model, str) or choice.base is not None else [FRESH_WEIGHTS]
-        return [*records.warnings, *fresh, *doubts]
+        is_undecided = not isinstance(choice.model, str) and choice.base is None
+        unused = unused_weights(own, choice.model, choice.init or {}) if is_undecided else []
+        return [*records.warnings, *unused, *doubts]
 
     def size_warnings(self, records: int, plan: Plan) -> list[str]:
         slice_size, warnings = records / (plan.shards * plan.slices), []
-        steps = sum(stage_steps(plan, round(slice_size * (index + 1))) for index in range(plan.slices))
+        sizes = (round(slice_size * (index + 1)) for index in range(plan.slices))
+        steps = sum(stage_steps(plan, size, round(slice_size)) for size in sizes)
         if steps < FEW_STEPS:
             warnings.append(
                 f"each shard trains for only about {counted(steps, 'step')}, which may be too few to learn "
                 "from; raise --epochs, or lower --shards or --batch-size"
-            )
-        if plan.epochs < fewest_epochs(plan.slices) and not plan.privacy:
-            warnings.append(
-                f"with {counted(plan.epochs, 'epoch')} and {plan.slices:,} slices, some records are never "
-                f"trained on; raise --epochs to {fewest_epochs(plan.slices):,}, or leave out one of the two"
             )
         if slice_size < FEW_RECORDS:
             warnings.append(

@@ -16,9 +16,9 @@ LEAST_STEPS = 16  # of float32 between a column's quartiles; a network could not
 
 def narrowed(records: Records) -> Records:
     schema, wide = records.schema, records.layout
-    if schema.weight or schema.offset:
-        raise InputError("a network takes no --weight and no --offset; choose the model `trees` or `linear`")
-    if schema.source != "table" or not wide.needs_format_3:
+    if schema.offset:
+        raise InputError("a network takes no --offset; choose the model `trees` or `linear`")
+    if schema.source != "table" or all(field.dtype != "float64" for field in wide.fields):
         return records
     _require_differences(records)
     fields = [replace(field, dtype="float32") if field.dtype == "float64" else field for field in wide.fields]

@@ -17,6 +17,7 @@ from poul.capture.pretrained import with_pretrained
 from poul.capture.schedulers import read_scheduler
 from poul.data import Records
 from poul.learners.family import BaseChoice, ModelChoice, SealedProgram
+from poul.learners.network.counts import refuse_class_counts
 from poul.learners.network.settings import SETTINGS, make_plan
 from poul.learners.settings import checked_plan
 from poul.protocol import wire
@@ -55,7 +56,7 @@ def plan_from_torch(choice: ModelChoice, warns: bool) -> Plan:
         return make_plan(settings | {"optimizer": name}, groups)
     curve = read_scheduler(settings["schedule"], optimizer, settings.pop("schedule_steps", None))
     for warning in curve.warnings if warns else ():
-        warn(warning, stacklevel=5)
+        warn(warning, stacklevel=6)
     name, groups = read_optimizer(optimizer, choice.model, curve.rates)
     plan = make_plan(settings | {"optimizer": name, "schedule": "constant"}, groups)
     return checked_plan(msgspec.to_builtins(plan) | {"curve": curve.points})
@@ -83,6 +84,7 @@ def capture_program(choice: ModelChoice, records: Records, plan: Plan) -> Sealed
             encode_once=choice.encode_once,
             cut=bool(records.schema.tokens or records.schema.padding),
         )
+    refuse_class_counts(program, records)
     if base and not any(array.min() < array.max() for array in pinned.values()):
         raise InputError("the model has no weights of the base; load them into it before Run.create")
     program = with_pretrained(program, module, records.schema.classes, outside, hub_name(base))

@@ -10,7 +10,7 @@ from poul.engine.network.tables import CHOICES
 from poul.learners.network.sizing import SHARD_RECORDS
 from poul.learners.settings import Declared, checked_plan, declarations, defaults, shared_fields, versioned
 from poul.protocol.errors import InputError
-from poul.protocol.plan import DRAWN, PERMUTATIONS, POISSON, ParameterGroup, Plan
+from poul.protocol.plan import DRAWN, NEWEST_FIRST, PERMUTATIONS, POISSON, ParameterGroup, Plan
 
 if TYPE_CHECKING:
     from torch.optim.lr_scheduler import LRScheduler
@@ -92,9 +92,15 @@ def make_plan(settings: Mapping[str, Any], groups: Sequence[ParameterGroup] = ()
         fields["holdout"] = holdout
     elif "validation_fraction" in settings:
         raise InputError("validation_fraction is for early stopping; give patience too, or leave it out")
-    return checked_plan(
-        fields | {"sampler": DRAWN} if fields.get("patience") or fields.get("balanced") else fields
-    )
+    if fields.get("patience") or fields.get("balanced"):
+        return checked_plan(fields | {"sampler": DRAWN})
+    plan = checked_plan(fields)
+    is_short = not is_private and 2 * plan.epochs <= plan.slices  # a stage is shorter than one pass
+    return msgspec.structs.replace(plan, sampler=NEWEST_FIRST) if is_short else plan
+
+
+def drawing_by_weight(plan: Plan) -> Plan:
+    return checked_plan(msgspec.to_builtins(plan) | {"sampler": DRAWN, "weighted": True})
 
 
 def _group(optimizer: str, given: dict[str, Any], is_private: bool) -> dict[str, Any]:

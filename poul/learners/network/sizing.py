@@ -23,20 +23,15 @@ PRIVATE = Course(epochs=5, steps=0, slices=5)  # each further step spends privac
 
 
 def sized(settings: Mapping[str, Any], records: int, batch_size: int, course: Course) -> dict[str, Any]:
-    """With shards, slices and epochs. Those that poul chooses let the last stage pass over every member."""
+    """With shards, slices and epochs. The slices that poul chooses leave each stage a whole pass."""
     numbers = (settings.get(name, 1) for name in ("shards", "slices", "epochs", "batch_size"))
     if not all(isinstance(number, int) and number > 0 for number in numbers):
         return dict(settings)  # the plan names the fault
     shards = settings.get("shards", min(MOST_SHARDS, max(1, records // course.shard_records)))
     members, batch_size = max(1, records // shards), settings.get("batch_size", batch_size)
     for_steps = min(course.most_epochs, -(-course.steps * batch_size // members))
-    epochs = settings.get("epochs", max(course.epochs, for_steps, fewest_epochs(settings.get("slices", 1))))
+    epochs = settings.get("epochs", max(course.epochs, for_steps))
     slices = max(1, min(course.slices, members // course.slice_records, 2 * epochs - 1))
     slices = 1 if settings.get("patience") else slices  # the stage of a slice is too short to stop in
     chosen = {"slices": slices, "epochs": epochs} | ({} if "capacity" in settings else {"shards": shards})
     return chosen | dict(settings)
-
-
-def fewest_epochs(slices: int) -> int:
-    """With fewer, a stage is shorter than one pass over its members."""
-    return slices // 2 + 1

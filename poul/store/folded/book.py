@@ -13,7 +13,7 @@ from poul.protocol.log.entries import Entry, Release, Request, Seal
 from poul.protocol.log.frames import origin_of
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.samplers import Indices
-from poul.protocol.schedule import run_seed, stage_sizes, stage_steps
+from poul.protocol.schedule import run_seed, shard_steps
 from poul.store.evidence.evidence_files import OWN_FILES
 from poul.store.folded.entries import EntryTable, StoredEntries
 from poul.store.folded.members import KeptMembership, StoredMembers
@@ -85,8 +85,8 @@ class KeptRulebook(Rulebook):
             if first is None:
                 steps += [stage.steps for stage in self.owed_by(shard, self.size)]
             else:
-                sizes = stage_sizes(self.plan, membership.slice_sizes(shard, self.size))
-                steps += [stage_steps(self.plan, count) for index, count in sizes.items() if index >= first]
+                stages = shard_steps(self.plan, membership.slice_sizes(shard, self.size))
+                steps += [count for index, count in stages.items() if index >= first]
         return steps
 
     def _new_membership(self) -> KeptMembership:

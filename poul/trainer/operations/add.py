@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 import numpy as np
 
 from poul.data import Records
+from poul.data.texts.tokenizer import refuse_cutting_later
 from poul.data.words import fold
+from poul.engine.model import Model, read_model
 from poul.learners.table import family_of
+from poul.learners.truths import refuse_other_spelling
 from poul.protocol.errors import InputError
 from poul.protocol.log.entries import Revision, Roster
 from poul.protocol.wording import listing
@@ -22,6 +25,7 @@ from poul.store.state import RunState
 from poul.store.writer import Access, Writer
 from poul.trainer.outcome import Outcome, attempting, outcome
 from poul.trainer.people.runs import catch_up, writing
+from poul.trainer.succession.given import Given
 from poul.trainer.train.coordinator import Compute, require_compute, train_and_release
 
 FULL_SHARE = 0.5  # of all records; a last slice that holds so many is closed
@@ -71,6 +75,8 @@ def taking_in(writer: Writer, records: Records, similar: Similar | None, revises
     """Reads the records. Afterwards they are in the evidence if they were logged, and gone if not."""
     state, number = writer.state, len(writer.book.membership.spans)
     require_fitting(state, records)
+    if not revises and (model := _released_table_model(state)):
+        refuse_other_spelling(model, records)
     writer.enrolment.require_register()
     writer.unlock_key()
     writer.inspection.require_whole()
@@ -108,6 +114,7 @@ def require_fitting(state: RunState, records: Records) -> None:
             "that the run was sealed with, or have another tokenizer; read them with poul.data.read_as"
         )
     family_of(state.plan).require_learnable(state.recipe, records)
+    _require_whole_texts(state, records)
     if secrets.ownership == "owners" and not records.has_owners:
         raise InputError("the run has owners, but the new records have none, so no request could reach them")
     if secrets.ownership == "none" and records.has_owners:
@@ -117,6 +124,21 @@ def require_fitting(state: RunState, records: Records) -> None:
         )
     if records.numbered and not secrets.numbered and secrets.ownership == "ids":
         raise InputError("each of the run's records is a person, but the new ones have no ids")
+
+
+def _released_table_model(state: RunState) -> Model | None:
+    with suppress(InputError):  # there is none yet, or it is about to be repaired
+        return read_model(state.paths.root) if state.schema.category_capacity else None
+    return None
+
+
+def _require_whole_texts(state: RunState, records: Records) -> None:
+    """A run of an earlier release does not say what it was given, and goes on cutting."""
+    if records.longest_cut and (stored := state.index.secrets.given):
+        schema = state.schema
+        if "max_length" not in msgspec.json.decode(stored, type=Given).reader:
+            length = schema.padding.length if schema.padding else schema.layout.fields[0].shape[0]
+            refuse_cutting_later(records.longest_cut, length)
 
 
 def open_slice(state: RunState) -> int:

@@ -37,7 +37,7 @@ def limit_warnings(records: int, plan: Plan, layout: Layout) -> Iterator[str]:
     sampler, largest = SAMPLERS[plan.sampler], math.ceil(UNEVEN * records / plan.shards)
     needs = {
         "shard_bytes": largest * layout.record_bytes,
-        "stage_draws": sampler.draws_at_once(plan, largest),
+        "stage_draws": sampler.draws_at_once(plan, largest, largest // plan.slices),
     }
     if passed := [name for name, need in needs.items() if need > DEFAULT_LIMITS.allowed(name, 64 * records)]:
         flags = " ".join(f"--limit {name}={2 * needs[name]}" for name in passed)

@@ -76,12 +76,23 @@ def propose(data: Data, options: RunOptions) -> Proposal:
     family, choice = choose(options.choice, already_read)
     choice = family.complete(choice, already_read)
     records = family.prepare(first_records(data, dataclasses.replace(options, choice=choice)))
+    if options.metadata.weights is not None and records.schema.source == "fields":
+        records, choice = _weighed(data, options.metadata.weights, records, choice)
     plan = family.plan(choice, records)
     require_sensible(records.count, plan)
     program = family.program(choice, records, plan)
     warnings = family.model_warnings(choice, records, program.stored, plan)
     warn(limit_warnings(records.count, plan, records.layout))  # now, while more shards are still a choice
     return Proposal(options, records, plan, program, warnings)
+
+
+def _weighed(data: Data, given: Any, records: Records, choice: ModelChoice) -> tuple[Records, ModelChoice]:
+    from poul.capture.datasets.weights import only_balance_classes, read_weights, with_weights
+
+    weights = read_weights(data, given)
+    if only_balance_classes(records, weights):
+        return records, dataclasses.replace(choice, settings={**choice.settings, "balanced": True})
+    return with_weights(records, weights), choice
 
 
 def first_records(data: Data, options: RunOptions) -> Records:
@@ -121,11 +132,30 @@ def further_records(data: Data, metadata: RecordMetadata, schema: Schema, root: 
                 "this run was recorded from a table; add a pandas, Polars or Arrow table, "
                 "or poul.data.read_as(path, run.schema)"
             )
-        return read_as(data, schema, for_run(Options(**metadata.as_columns()), root), ids="required")
+        options = Options(**metadata.as_columns())
+        if options.weight not in (None, schema.weight):
+            raise InputError("a table's weights come from the column that the run was sealed with, if any")
+        return read_as(data, schema, for_run(options, root), ids="required")
+    return _further_items(data, metadata, schema)
+
+
+def _further_items(data: Data, metadata: RecordMetadata, schema: Schema) -> Records:
     from poul.capture.datasets.lengths import further_padded
     from poul.capture.datasets.reading import read_dataset
+    from poul.capture.datasets.weights import read_weights, with_weights, without_weights
 
-    return further_padded(data, metadata, schema) if schema.padding else read_dataset(data, schema, metadata)
+    plain = without_weights(schema)
+    if plain != schema and metadata.weights is None:
+        raise InputError(
+            "the run draws its records by weight; give weights= for these too, in the same scale"
+        )
+    if plain == schema and metadata.weights is not None:
+        raise InputError(
+            "the run's records have no weights; leave out weights=. If it was sealed with weights that "
+            "balance the classes, it balances the new records too"
+        )
+    records = further_padded(data, metadata, plain) if plain.padding else read_dataset(data, plain, metadata)
+    return records if plain == schema else with_weights(records, read_weights(data, metadata.weights))
 
 
 def for_run(options: Options, root: Path) -> Options:

@@ -17,7 +17,7 @@ from poul.trainer.operations.proposal import Data, Proposal, RunOptions
 from poul.trainer.succession.given import Given, Inheritance
 from poul.trainer.succession.older import derived_given
 
-READER_NAMES = {"ids": "id", "owners": "owner", "risks": "risk", "aliases": "alias"}
+READER_NAMES = {"ids": "id", "owners": "owner", "risks": "risk", "aliases": "alias", "weights": "weight"}
 
 
 def inheritance_of(path: Path, reset: Sequence[str] = ()) -> Inheritance:

@@ -1,9 +1,10 @@
 """Every check that an untrusted program must pass before it runs."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from poul.engine.network.accumulation import token_labels
-from poul.engine.network.drawing import class_field
+from poul.engine.network.drawing import HELD_OUT_STEPS, class_field
 from poul.engine.network.program.operators import RUNNING, TRAINED
 from poul.engine.network.program.program import (
     HUGE_BATCH,
@@ -20,7 +21,7 @@ from poul.engine.network.tables import CONCATENATION
 from poul.protocol import wire
 from poul.protocol.errors import Invalid, need
 from poul.protocol.hashing import DIGEST_BYTES
-from poul.protocol.layout import Layout, check_layout
+from poul.protocol.layout import Field, Layout, check_layout
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.plan import PORTABLE, Plan
 
@@ -40,7 +41,10 @@ def load_program(data: bytes, plan: Plan, limits: Limits = DEFAULT_LIMITS) -> Pr
     # Each micro-batch also adds its gradient to the others'.
     weights = sum(tensor.type.size for tensor in program.tensors if tensor.kind == "parameter")
     flops = 3 * plan.micro_batches * (step.training.flops + step.loss.flops + ELEMENT_FLOPS * weights)
-    limits.check("step_flops", flops + encoding, "the number of arithmetic operations in a step")
+    checks = HELD_OUT_STEPS if plan.patience else 0
+    limits.check(
+        "step_flops", (1 + checks) * (flops + encoding), "the number of arithmetic operations in a step"
+    )
     prediction_typing(program, 1, limits)
     prediction_typing(program, HUGE_BATCH)  # sizes are linear in the batch, so all between fit too
     _check_effects(program)
@@ -81,7 +85,11 @@ def _check_encoder(program: Program, plan: Plan, limits: Limits) -> int:
 
 
 def _check_layout(layout: Layout, plan: Plan, limits: Limits) -> None:
-    check_layout(layout, limits)
+    weight = layout.field_of("weight") if plan.weighted else None
+    is_number = weight is not None and weight == Field(weight.name, "float32", role="weight")
+    need(is_number == plan.weighted, "weighted batches need one float32 weight for each record")
+    others = tuple(field for field in layout.fields if field is not weight)
+    check_layout(replace(layout, fields=others), limits)
     need(not plan.accumulation or token_labels(layout), "`accumulation` needs a label for each token")
     elements = sum(field.prepared.size + field.nbytes for field in layout.fields)
     limits.check("step_elements", plan.batch_size * elements, "the number of elements in a batch")

@@ -1,0 +1,85 @@
+"""A data set's weights for sampling. Each is part of its record, and so leaves with it."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from torch.utils.data import WeightedRandomSampler
+
+from poul.capture.datasets.items import as_array
+from poul.capture.datasets.reading import per_item
+from poul.data import Chunk, Records, Schema
+from poul.engine.learner import Array
+from poul.engine.network.drawing import class_field
+from poul.protocol.errors import InputError
+from poul.protocol.layout import FLOAT32_MAX, Field, canonical_floats
+
+WEIGHT = Field("sampling weight", "float32", role="weight")  # no argument of a model can have that name
+ROUNDING = 1e-5
+
+
+def sampler_problem(sampler: WeightedRandomSampler) -> str | None:
+    if not sampler.replacement:
+        return "poul draws by weight with replacement; give the sampler replacement=True"
+    if sampler.num_samples != len(sampler.weights):
+        return (
+            "an epoch has a draw for each record; give the sampler num_samples=len(data), and set the epochs"
+        )
+    return None
+
+
+def read_weights(data: Any, given: Any) -> Array:
+    """From a sampler, a key of dict items, or a number for each item."""
+    if isinstance(given, WeightedRandomSampler):
+        if problem := sampler_problem(given):
+            raise InputError(problem)
+        given = given.weights
+    values = per_item(data, given, "weights")
+    weights = as_array(list(values) if isinstance(values, Iterator) else values)
+    if weights is None or weights.shape != (len(data),):
+        raise InputError(f"`weights` must be {len(data):,} numbers, one for each item, in the data's order")
+    if not ((weights >= 0) & (weights <= FLOAT32_MAX)).all() or not weights.astype(np.float32).any():
+        raise InputError("`weights` must be finite and not negative, and one must be above 0")
+    return weights.astype(np.float64)
+
+
+def only_balance_classes(records: Records, weights: Array) -> bool:
+    """Such weights hold the classes' counts, so they would go on counting people who have left."""
+    if (field := class_field(records.layout)) is None:
+        return False
+    classes = np.concatenate([records.layout.split(chunk.rows)[field.name] for chunk in records.chunks()])
+    masses = weights * np.bincount(classes)[classes]
+    return np.allclose(masses, masses[0], ROUNDING, 0) and not np.allclose(weights, weights[0], ROUNDING, 0)
+
+
+def could_balance(weights: Array, most_classes: int) -> bool:
+    """Whether they give each of some number of classes one share. Classes of one size have one weight."""
+    values, counts = np.unique(weights, return_counts=True)
+    shares = values * counts / weights.sum()
+    multiples = (shares * classes for classes in range(len(shares), most_classes + 1))
+    return any(np.allclose(multiple, multiple.round(), ROUNDING, 0) for multiple in multiples)
+
+
+def with_weights(records: Records, weights: Array) -> Records:
+    stored = canonical_floats(weights.astype("<f4")).view(np.uint8).reshape(-1, WEIGHT.nbytes)
+
+    def chunks() -> Iterator[Chunk]:
+        start = 0
+        for chunk in records.chunks():
+            own, start = stored[start : start + len(chunk.rows)], start + len(chunk.rows)
+            yield dataclasses.replace(chunk, rows=np.concatenate([chunk.rows, own], axis=1))
+
+    schema = _with_fields(records.schema, (*records.layout.fields, WEIGHT))
+    return dataclasses.replace(records, schema=schema, chunks=chunks)
+
+
+def without_weights(schema: Schema) -> Schema:
+    """That of the items themselves."""
+    return _with_fields(schema, tuple(field for field in schema.layout.fields if field != WEIGHT))
+
+
+def _with_fields(schema: Schema, fields: tuple[Field, ...]) -> Schema:
+    schema = replace(schema, layout=replace(schema.layout, fields=fields))
+    return replace(schema, format=schema.oldest_format)
