@@ -9,6 +9,7 @@ import torch
 
 import poul
 from poul.data import digits
+from poul.protocol.log.frames import read_log
 from poul.store.writer import Access
 from poul.support.deadlines import today
 from poul.trainer.session import Asking, Session
@@ -131,6 +132,9 @@ def test_each_kind_of_run_verifies_predicts_and_goes_on(kind, tmp_path):
     if (rows := kind / "rows.csv").exists():
         cli("receipt", kind / "receipt.json", "--log", run, "--data", rows, *base)
         assert cli("predict", run, rows, *base, "--json") == expected["predictions"]
+    if link := read_log((run / "log.bin").read_bytes()).seal.supersedes:  # that run is not among the files
+        cli("forget", run)
+        cli("retire", link.origin, "--register", poul.Run.open(run).register)
     outcome = cli("forget", run, "--id", expected["next"], *base, "--json")
     assert outcome["model_digest"] == expected["next_model_digest"] != expected["model_digest"]
     assert cli("verify", run, *options)["verdict"] == "accept"

@@ -104,7 +104,7 @@ class EarlierLog:
     entries: int
     signed: bool  # its key signed the link to the next log
     requests: int
-    returns: int
+    returns: list[ReturnFacts]
     retired: str | None
 
 

@@ -16,12 +16,13 @@ from poul.service.answers import encode, status_of
 from poul.service.errors import Refused, log
 from poul.service.life import Life, Lives
 from poul.service.progress import WAKE_CALLBACKS
-from poul.service.settings import HOUR, Settings
+from poul.service.settings import DAY, HOUR, Settings
 from poul.service.signing import Signer
 from poul.service.state import State
 
 TIMEOUT_SECONDS = 10
 MOST_FAILURES = 84  # the pauses double up to an hour, so this takes three days
+KEPT_SECONDS = 90 * DAY  # from a request's arrival, for its callbacks that were given up
 LARGEST_ROUND = 200
 FIDES_API = "/api/v1"
 NO_FIDES = "Fides waits to be told that a request is completed, and the service has no --fides-url"
@@ -75,6 +76,12 @@ class Callback(NamedTuple):
     token: str | None
 
 
+class Failing(NamedTuple):
+    fault: str
+    is_given_up: bool
+    callbacks: int
+
+
 class Callbacks:
     """Each address hears of the request's current status at least once.
 
@@ -99,14 +106,27 @@ class Callbacks:
                 "REPLACE INTO callbacks VALUES (?, ?, 'in_progress', 0, NULL, ?, NULL)", request, *resume
             )
 
-    def faults(self) -> dict[str, int]:
-        """How many have failed last time, by cause."""
-        query = "SELECT coalesce(fault, 'it failed'), count(*) FROM callbacks WHERE failures GROUP BY 1"
-        faults = dict(self._state.ask(query))
+    def faults(self) -> list[Failing]:
+        """Those that have failed last time, by cause."""
+        query = (
+            "SELECT coalesce(fault, 'it failed'), failures >= ? AND fault IS NOT ?, count(*) FROM callbacks "
+            "WHERE failures GROUP BY 1, 2"
+        )
+        faults = list(map(Failing._make, self._state.ask(query, MOST_FAILURES, NO_FIDES)))
         if not self._settings.fides_url:
             [(halted,)] = self._state.ask("SELECT count(*) FROM callbacks WHERE token IS NOT NULL")
-            faults |= {NO_FIDES: halted} if halted else {}
+            faults = [own for own in faults if own.fault != NO_FIDES]
+            faults += [Failing(NO_FIDES, False, halted)] if halted else []
         return faults
+
+    def expire(self) -> None:
+        """One that was given up stays on the page, and can be tried again, long after its deadline."""
+        if self._state.change(
+            "DELETE FROM callbacks WHERE failures >= ? AND fault IS NOT ? AND due IS NULL "
+            "AND request IN (SELECT id FROM requests WHERE arrived < ?)",
+            *(MOST_FAILURES, NO_FIDES, time.time() - KEPT_SECONDS),
+        ):
+            self._state.wipe()
 
     def hurry(self) -> None:
         self._state.change("UPDATE callbacks SET due = 0 WHERE failures")
@@ -150,7 +170,8 @@ class Callbacks:
             return
         if fault:
             log.error("the callback for %s is given up: %s", callback.request, fault)
-        if life.status == "completed":
+            self._update(callback, "failures = ?, due = NULL, fault = ?", MOST_FAILURES, fault)
+        elif life.status == "completed":
             self._state.change("DELETE FROM callbacks WHERE request = ? AND url = ?", *callback[:2])
         else:
             self._update(callback, "failures = 0, sent = ?", life.status)

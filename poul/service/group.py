@@ -226,9 +226,8 @@ class Group:
                 due=min(before.due, taken.due),
             )
         if request.search:
-            found = {key: own for key, own in request.matched.items() if own.finding == "found"}
-            names = [len(found[key].all_names) if key in found else None for key in self._desks]
-            gaps = request.search.gaps(self._lives.found_in(arrival.id), names, taken.unreached)
+            led_to = set[str]().union(*(own.led_to for own in request.matched.values()))
+            gaps = request.search.gaps(self._lives.found_in(arrival.id), led_to)
             taken = taken._replace(unsearched=gaps.unsearched, unreached=gaps.unreached)
         self._lives.save(taken)
         life = self._lives.of(arrival.id)

@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from poul.trainer.session import Asking, KnownNames
 RAW, SHA256 = "raw", "sha256"
 OWNER = "owner"  # the type of a name that the caller says is an owner's
 CONTACT_TYPES: dict[str, Shape] = {"email": "address", "phone_number": "phone"}
-HASHES_OF_A_NAME: dict[Shape, int] = {"plain": 1, "address": 2, "phone": 2}  # a contact, and its SHA-256
+PHONE_HEADING = re.compile("phone|mobile|msisdn|(?<![a-z])(tel|cell)(?![a-z])")
 CUSTOMER_TYPES = ("controller_customer_id", "customer_id", "external_id", "user_id")
 
 
@@ -56,19 +57,19 @@ class Lookup(NamedTuple):
     kind: str
     name: str
     shape: Shape | None  # None for a hash that was recorded as such: nothing shows what it stands for
-    column: str | None = None  # of aliases; without one, it is an owner or a contact
+    columns: tuple[str, ...] = ()  # of aliases; without any, it is an owner or a contact
     is_declared: bool = False  # the operator has said that the runs hold this type
     is_digest: bool = False
 
     def reaches(self, run: KnownNames) -> bool:
         """Whether finding nobody in that run shows that it does not hold the person."""
-        if self.column:
-            return self.column in run.alias_columns
+        if self.columns:
+            return not run.alias_columns.isdisjoint(self.columns)
         if run.shapes is None or self.shape is None:
             is_owner = self.kind in run.owner_columns or (self.kind == OWNER and self.shape == "plain")
             return (self.is_declared or is_owner) and not self.is_digest
         # Numbers without their country are plain names, and are found as similar ones.
-        has_phones = any("phone" in column for column in run.owner_columns | run.alias_columns)
+        has_phones = bool(_phone_columns(run.owner_columns | run.alias_columns))
         return self.shape in run.shapes or (self.shape == "phone" and has_phones and not self.is_digest)
 
 
@@ -105,10 +106,12 @@ class Identities:
         owner_types = owners | {kind for kind, column in self.declared.items() if not column}
         if not self.declared and not any(own.kind in owners - CONTACT_TYPES.keys() for own in given):
             owner_types |= _customer_types([own for own in given if own.kind not in aliases])
-        found = {own: self._lookup(own, own.kind in owner_types, aliases) for own in given}
+        found = {own: self._lookup(own, own.kind in owner_types, aliases, runs) for own in given}
         return {own: lookup for own, lookup in found.items() if lookup}
 
-    def _lookup(self, identity: Identity, is_owner: bool, aliases: Collection[str]) -> Lookup | None:
+    def _lookup(
+        self, identity: Identity, is_owner: bool, aliases: Collection[str], runs: Collection[KnownNames]
+    ) -> Lookup | None:
         kind, value, is_declared = identity.kind, identity.value, identity.kind in self.declared
         column = self.declared.get(kind) or (kind if kind in aliases and not is_owner else None)
         if self.format != RAW and kind != OWNER and not column and (is_owner or kind in CONTACT_TYPES):
@@ -116,19 +119,17 @@ class Identities:
                 text = value.lower() if kind == "email" else value
                 value = hashlib.new(self.format, text.encode(), usedforsecurity=False).hexdigest()
             return (
-                Lookup(kind, value, None, None, is_declared)
-                if identity.format in (RAW, self.format)
-                else None
+                Lookup(kind, value, None, (), is_declared) if identity.format in (RAW, self.format) else None
             )
         if identity.format != RAW:
             is_known = identity.format == SHA256 and kind in CONTACT_TYPES
             return Lookup(kind, digest_name(value), CONTACT_TYPES[kind], is_digest=True) if is_known else None
         shape = shape_of(identity.spelled)
         if shape == "plain" and column:
-            return Lookup(kind, value, shape, column, is_declared) if column in aliases else None
+            return Lookup(kind, value, shape, (column,), is_declared) if column in aliases else None
         if shape == "plain" and not is_owner:
-            return Lookup(kind, value, "phone") if kind == "phone_number" else None
-        return Lookup(kind, value, shape, None, is_declared)
+            return _national_number(kind, value, runs) if kind == "phone_number" else None
+        return Lookup(kind, value, shape, (), is_declared)
 
     def supported(self, runs: Collection[KnownNames]) -> list[tuple[str, str]]:
         """The types and formats that some run can look up, as far as that does not depend on the value."""
@@ -141,6 +142,19 @@ class Identities:
                 if any(lookup.reaches(run) for lookup in lookups for run in runs):
                     pairs.append((kind, format))
         return pairs
+
+
+def _national_number(kind: str, value: str, runs: Collection[KnownNames]) -> Lookup | None:
+    """Its digits may be a stranger's customer number, so it is looked up only where phone numbers are."""
+    numbered = (run for run in runs if run.shapes is None or "plain" in run.shapes)
+    if all(_phone_columns(run.owner_columns) for run in numbered):
+        return Lookup(kind, value, "phone")
+    columns = _phone_columns({column for run in runs for column in run.alias_columns})
+    return Lookup(kind, value, "phone", columns) if columns else None
+
+
+def _phone_columns(columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(sorted(filter(PHONE_HEADING.search, columns)))
 
 
 def _customer_types(identities: Sequence[Identity]) -> set[str]:
@@ -164,8 +178,8 @@ class Search:
         """For each register."""
         askings = []
         for lookups in self._lookups:
-            owners = dict.fromkeys(own.name for own in lookups.values() if not own.column)
-            aliases = dict.fromkeys((own.column, own.name) for own in lookups.values() if own.column)
+            owners = dict.fromkeys(own.name for own in lookups.values() if not own.columns)
+            aliases = dict.fromkeys((column, own.name) for own in lookups.values() for column in own.columns)
             askings.append(Asking(received, tuple(owners), tuple(aliases)) if lookups else None)
         return askings
 
@@ -177,27 +191,18 @@ class Search:
             if any(map(lookup.reaches, runs.values()))
         }
 
-    def gaps(self, found_in: Collection[str], names: Sequence[int | None], held: Collection[str]) -> Gaps:
-        """`found_in` are the runs that held the person. Their other names there lead into further runs.
-
-        `names` counts those in each register, unless the records had left before. Then the runs that
-        `held` the request still do.
-        """
+    def gaps(self, found_in: Collection[str], led_to: Collection[str]) -> Gaps:
+        """`found_in` are the runs that held the person. Their other names were looked up in `led_to`."""
         unreached, searched = [], self.searched()
-        for lookups, runs, count in zip(self._lookups, self._registers, names, strict=True):
-            finders = [run for origin, run in runs.items() if origin in found_in]
-            if finders and len({(own.kind, own.format) for own in lookups}) == 1:
+        for lookups, runs in zip(self._lookups, self._registers, strict=True):
+            if not runs.keys().isdisjoint(found_in) and len({(own.kind, own.format) for own in lookups}) == 1:
                 searched |= lookups.keys()  # nothing else can have found them
-            shapes = {shape for run in finders for shape in run.shapes or ()}
             leads = {
                 own for own in lookups.values() if own.is_declared and any(map(own.reaches, runs.values()))
             }
-            if count is not None and count < sum(HASHES_OF_A_NAME[shape] for shape in shapes):
-                shapes &= {"plain"}  # an address or a phone number is blank or shared; no hash says which
             for origin, run in runs.items():
                 is_searched = any(lookup.reaches(run) for lookup in lookups.values())
-                has_name = origin not in held and shapes.intersection(run.shapes or ())
-                is_led_to = has_name or (leads and run.shapes is not None)
+                is_led_to = origin in led_to or (leads and run.shapes is not None)
                 if not (origin in found_in or is_searched or is_led_to):
                     unreached.append(origin)
         return Gaps(sorted({own.kind for own in self._identities if own not in searched}), unreached)

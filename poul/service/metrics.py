@@ -55,7 +55,7 @@ class Metrics(Collector):
             "requests_overdue": len(overdue),
             "requests_held": sum(life.is_held for life in lives),
             "requests_with_receipts": service.receipts.count(),
-            "callbacks_failing": sum(service.callbacks.faults().values()),
+            "callbacks_failing": sum(own.callbacks for own in service.callbacks.faults()),
         }
         for name, value in values.items():
             yield GaugeMetricFamily(f"poul_{name}", OF_THE_SERVICE[name], value)

@@ -192,6 +192,7 @@ class Service:
             (self.callbacks.work, TICK_SECONDS),
             (self.receipts.expire, min(MINUTE, self.settings.keep_receipts)),
             (self.receipts.expire_strays, HOUR),
+            (self.callbacks.expire, HOUR),
             (self.clock.note, TICK_SECONDS),
             (self._stamp, MINUTE),
             (self._tend_runs, TICK_SECONDS),

@@ -9,7 +9,7 @@ from poul.protocol.wording import counted, listing
 from poul.service.batches import DEPLOYING
 from poul.service.machine import disk_fault
 from poul.service.service import Service
-from poul.trainer.session import timestamp_fault
+from poul.trainer.session import absence_of, timestamp_fault
 
 Kind = Literal[
     "clock", "disk", "logging", "run", "retraining", "deploying", "timestamp", "callback", "refusal"
@@ -41,8 +41,11 @@ def all_troubles(service: Service) -> list[Trouble]:
             troubles.append(Trouble("run", text, run.view.origin))
         if cause := timestamp_fault(run.view.root):
             troubles.append(Trouble("timestamp", f"The newest head of {run.name} has no timestamp: {cause}"))
-    for fault, count in service.callbacks.faults().items():
-        troubles.append(Trouble("callback", f"{counted(count, 'callback')} could not be sent yet: {fault}"))
+    for fault, is_given_up, count in service.callbacks.faults():
+        state = "in three days, and will not be until POST /release" if is_given_up else "yet"
+        troubles.append(
+            Trouble("callback", f"{counted(count, 'callback')} could not be sent {state}: {fault}")
+        )
     for cause, references in list(service.recent_refusals().items())[-LISTED_CAUSES:]:
         refused = counted(len(references), "request was", "requests were")
         troubles.append(
@@ -77,9 +80,10 @@ def _of_registers(service: Service) -> Iterator[Trouble]:
         if (since := register.waiting_since) and time.monotonic() - since > LONGEST_LOCK_SECONDS:
             yield Trouble("logging", "Requests cannot be logged, since a command keeps a log locked")
         for origin, (place, fault) in register.absent.items():
-            remedy = f"Put it back, or end it with `poul retire {place} --register {register.path}`"
-            text = f"{place} cannot log requests: {fault}" if fault else f"{place} is not there. {remedy}"
-            yield Trouble("run", text, origin)
+            if fault:
+                yield Trouble("run", f"{place} cannot log requests: {fault}", origin)
+            elif register.path:
+                yield Trouble("run", f"Requests wait, as {absence_of(origin, place, register.path)}", origin)
         for origin, run in register.runs.items():
             if run.view.key_fault:
                 yield Trouble("run", f"{run.name} cannot sign: {run.view.key_fault}", origin)

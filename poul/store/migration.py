@@ -18,10 +18,11 @@ from poul.protocol.commitments import schema_commitment
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes, tagged
 from poul.protocol.log.entries import FORMAT, FORMAT_2, FORMAT_3, Roster, Upgrade, as_rows
+from poul.protocol.log.frames import origin_of
 from poul.protocol.rulebook import Rulebook
 from poul.store.mirrored import MirroredFile
 from poul.store.notes import Export, Notes
-from poul.store.own_log import OwnLog
+from poul.store.own_log import OwnLog, origin_in
 from poul.store.paths import Paths
 from poul.store.people.bars import bars_of_request, record_bars
 from poul.store.people.index import WIDTHS, Index, Ownership, Secrets, first_words, index_rows, split_header
@@ -65,6 +66,14 @@ def has_old_files(paths: Paths) -> bool:
 def open_private(paths: Paths) -> PrivateFiles:
     has_link = any(path.exists() for path in MirroredFile(paths.register).copies)
     return PrivateFiles(paths) if has_link and not has_old_files(paths) else OldFiles(paths)
+
+
+def register_name(paths: Paths) -> str:
+    """Of the default register of a run that has none yet. Its predecessors and successors get the same."""
+    try:
+        return tagged("register-name", _lineage(OldFiles(paths).read_secrets()))[:16].hex()
+    except InputError:  # opening the run says what is wrong
+        return origin_in(paths.log)[-32:]
 
 
 def remove_old_files(paths: Paths) -> None:
@@ -113,7 +122,7 @@ class OldFiles(PrivateFiles):
             return None
         stored = self._index.load()
         is_canonical = stored and split_header(stored.data)[0].get("canonical_names")
-        index = index or Index(self._read_secrets())
+        index = index or Index(self.read_secrets())
         self._import_rosters(index)
         index.declare(
             format=FORMAT,
@@ -164,7 +173,9 @@ class OldFiles(PrivateFiles):
         erased_any = min(book.requests, default=book.served) < book.served or book.seal.supersedes
         return (INCOMPLETE + data if erased_any else data), 0  # each hash that is left still counts
 
-    def _read_secrets(self) -> Secrets:
+    def read_secrets(self) -> Secrets:
+        if stored := self._index.load():
+            return msgspec.convert(split_header(stored.data)[0], Secrets, builtin_types=(bytes,))
         path = self.paths.private / "secrets"
         with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError, TypeError, KeyError):
             secrets = msgspec.msgpack.decode(path.read_bytes(), type=Secrets)
@@ -220,10 +231,16 @@ def _ownership(index: Index) -> Ownership:
     return "owners" if len(np.unique(owners)) < len(owners) else "unsaid"
 
 
-def _table(secrets: Secrets) -> bytes:
+def _lineage(secrets: Secrets) -> bytes | str:
     """Only a run's successors had its key, unless a seed gave the same one to an unrelated run."""
-    is_apart = secrets.seed is not None or secrets.numbered
-    return tagged("index-table", secrets.seal if is_apart else secrets.index_key)[:NAME_BYTES]
+    if secrets.seed is None:
+        return secrets.index_key
+    link = msgspec.msgpack.decode(secrets.seal).get("supersedes")
+    return str(link["origin"]) if link else origin_of(secrets.seal)
+
+
+def _table(secrets: Secrets) -> bytes:
+    return tagged("index-table", secrets.seal if secrets.numbered else _lineage(secrets))[:NAME_BYTES]
 
 
 def _has_row_numbers(index: Index) -> bool:

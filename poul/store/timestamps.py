@@ -22,7 +22,6 @@ from poul.store.notes import Notes
 from poul.store.paths import Paths
 from poul.support import disk
 from poul.support.fetching import checked_url, without_password
-from poul.support.timestamps import Authorities, check_new_token, fetch_timestamp, require_timestamps_extra
 
 SECONDS_TO_ANSWER = 20.0
 SECONDS_AT_THE_END = 3.0  # that a command which has done its work waits for a timestamp
@@ -30,6 +29,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 2.0, 300.0  # seconds between attempts
 
 
 def check_authority(url: str) -> str:
+    from poul.support.timestamps import require_timestamps_extra
+
     require_timestamps_extra()
     return checked_url(url)
 
@@ -43,6 +44,8 @@ def remember_authority(root: Path, url: str) -> None:
 
 def remember_root(root: Path, certificate: Path) -> None:
     """From now on, a timestamp is kept only if it leads to that certificate."""
+    from poul.support.timestamps import Authorities
+
     Authorities([certificate])
     disk.replace(_root_file(root), certificate.read_bytes(), mode=disk.OWNER_ONLY)
 
@@ -77,6 +80,8 @@ def unstamped_entries(root: Path, size: int) -> int:
 
 def stamp(root: Path) -> Path | None:
     """Waits for the newest head's timestamp, and returns its file if it is new. Holds no lock meanwhile."""
+    from poul.support.timestamps import fetch_timestamp, require_root
+
     paths, url = Paths(root), remembered_url(root)
     stored = MirroredFile(paths.notes).load() if url else None
     bookmark = msgspec.msgpack.decode(stored.data, type=Notes).bookmark if stored else None
@@ -85,11 +90,10 @@ def stamp(root: Path) -> Path | None:
     path = root / timestamp_name(Head.parse(bookmark.head).size)
     if _may_be_timestamp(path):
         return None
-    timestamp = fetch_timestamp(url, bookmark.head.encode(), SECONDS_TO_ANSWER)
     try:
-        check_new_token(
-            timestamp, bookmark.head.encode(), _root_file(root) if _root_file(root).exists() else None
-        )
+        timestamp = fetch_timestamp(url, bookmark.head.encode(), SECONDS_TO_ANSWER)
+        if _root_file(root).exists():
+            require_root(timestamp, bookmark.head.encode(), _root_file(root))
     except Invalid as error:
         raise InputError(f"the timestamp from {without_password(url)} was not kept, since {error}") from error
     path.parent.mkdir(exist_ok=True)

@@ -281,6 +281,7 @@ class Writer:
         """Gives a run of an earlier release its register, and mends a faulty copy of the link."""
         enrolment, private = self.enrolment, self.state.private
         if isinstance(private, migration.OldFiles) and not private.is_migrated:
+            relatives.look_around(enrolment)
             own = People(enrolment.journal)
             own.append(private.inherited_events(self.state.index, self.book))
             self.save_index()

@@ -1,9 +1,7 @@
 """One HTTP request to an address that the user gave, bounded in time and size. No redirect is followed."""
 
 import base64
-import http.client
 import time
-import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -53,6 +51,9 @@ def fetch(
     headers: Mapping[str, str] | None = None,
 ) -> HttpResponse:
     """A POST if there is a `body`. A name and password in the URL are sent as basic authentication."""
+    import http.client
+    import urllib.request
+
     parts, shown, fields = urlsplit(checked_url(url)), without_password(url.strip()), dict(headers or {})
     if parts.username:
         credentials = unquote(f"{parts.username}:{parts.password or ''}").encode()

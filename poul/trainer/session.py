@@ -38,7 +38,7 @@ from poul.trainer.people.entries import Label, Removal, log_removals
 from poul.trainer.people.matching import Matched
 from poul.trainer.people.open_register import OpenRegister, has_ended
 from poul.trainer.people.requests import Desk
-from poul.trainer.people.runs import Runs, open_run, writing
+from poul.trainer.people.runs import Runs, absence_of, open_run, writing
 from poul.trainer.people.spelt import Asking
 from poul.trainer.train import coordinator, releasing
 from poul.trainer.train.coordinator import Compute, require_compute
@@ -71,6 +71,7 @@ __all__ = [
     "Similar",
     "StageRecorder",
     "StaleExport",
+    "absence_of",
     "has_ended",
     "is_retired",
     "kept_steps",

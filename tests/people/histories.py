@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import poul
 import verifier
@@ -144,7 +145,8 @@ class History:
         shutil.rmtree(self.register)
         if self.kinds[run] != "mail" and (person := self.draw.choice(PEOPLE)) in self.linked:
             names = {"owners": [number_of(person)]}
-            poul.Run.open(run).forget(**names, ignore_unknown=True, defer=True, receipts=self.receipts)
+            with pytest.raises(poul.InputError, match="has reached no other run"):
+                poul.Run.open(run).forget(**names, ignore_unknown=True, defer=True, receipts=self.receipts)
             self._note(person, names)
         for place in self.draw.sample(sorted(self.kinds), len(self.kinds)):
             self._maybe_crashing(lambda place=place: poul.Run.open(place).join(self.register))

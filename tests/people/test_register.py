@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -87,6 +88,23 @@ def test_they_stay_out_under_a_new_number_but_their_address_takes_no_other_custo
     assert gone("returns", 62) == {6, 7, 60}
 
 
+@pytest.mark.parametrize("asked", [["--owner", 3], ["--owner", "canary3@example.com"]])
+def test_their_address_keeps_barring_new_numbers_beside_their_old_rows(shop, asked):
+    forget(*asked)
+    again = [order(number, 900 + number, "canary3@example.com", phone="") for number in (60, 61)]
+    table = save("all.csv", ORDERS, [*map(order, range(60)), *again, order(62, 960, phone="")])
+    assert "let in" not in cli("sync", "returns", table).stderr
+    record(table, "third", *OWNED, "--register", "people")
+    assert gone("returns", 63) == gone("third", 63) == {6, 7, 60, 61, 62}
+
+
+def test_a_successor_spares_a_customer_who_has_taken_over_their_address(shop):
+    forget("--owner", 3)
+    moved = order(60, 4, "canary3@example.com", phone="")
+    record(save("all.csv", ORDERS, [*map(order, range(60)), moved]), "next", "--supersedes", "returns")
+    assert gone("next", 61) == {6, 7} and cli("status", "fraud", "--json")["requests"] == 1
+
+
 def test_taking_someone_back_names_them_and_is_logged_in_every_run(shop):
     receipts = cli("forget", "returns", "--owner", 7, "--owner", 8, "--json")["receipts"]
     assert cli("sync", "returns", "orders.csv", "--json")["kept_out"] == 4
@@ -152,10 +170,51 @@ def test_a_second_copy_signs_nothing_but_erases_until_one_command_makes_it_live(
 
 def test_a_run_that_was_away_catches_up_and_tells_the_others_what_it_knows(shop):
     shutil.move("returns", "away")
-    assert "is not there" in forget("--owner", "canary7@example.com", "--ignore-unknown").stderr
+    assert "is not there" in forget("--owner", "canary7@example.com", "--ignore-unknown", code=2).stderr
+    assert "is not there" in forget(code=2).stderr
     assert not gone("fraud", 30)
     cli("forget", "away")
     assert (gone("away", 60), gone("fraud", 30)) == ({14, 15}, {0, 7})
+    receipts = [json.loads(path.read_text()) for path in Path("receipts").iterdir()]
+    assert [receipt["asker"]["names"] for receipt in receipts] == [["canary7@example.com"]] * 2
+
+
+def test_a_run_whose_place_another_has_taken_is_given_up_by_its_origin(shop):
+    origin = log_of("returns").origin
+    shutil.rmtree("returns")
+    record("orders.csv", "returns", *OWNED, "--register", "people")
+    assert f"`poul retire {origin} --register" in forget("--owner", 7, code=2).stderr
+    assert gone("returns", 60) == {14, 15} and list(Path("receipts").glob(".*"))
+    cli("retire", origin, "--register", "people")
+    assert not list(Path("receipts").glob(".*")) and "requested earlier" in forget("--owner", 7).stderr
+
+
+@pytest.mark.parametrize(("addressed", "other"), [("first", "second"), ("second", "first")])
+def test_an_earlier_releases_run_is_not_finished_until_its_relative_is_too(addressed, other):
+    shutil.copytree(ROOT / "fixtures/successor-2", ".", dirs_exist_ok=True)
+    assert f"{other}` brings it in" in cli("forget", addressed, "--owner", 3, code=2).stderr
+    cli("forget", other)
+    assert len(cli("forget", addressed, "--owner", 4, "--id", 10, "--json")["receipts"]) == 4
+    assert gone("first", 20) == gone("second", 20) == {2, 3, 6, 7, 8, 9, 10}
+
+
+def test_a_predecessor_that_was_deleted_is_given_up_once_and_for_all(monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "fixtures/successor-2/second", "second")
+    refusal = cli("forget", "second", "--owner", 3, code=2).stderr
+    cli(*re.search("`poul (retire .*?)`", refusal)[1].split())
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another container"))
+    cli("forget", "second", "--owner", 4)
+    assert gone("second", 20) == {6, 7, 8, 9}
+
+
+def test_a_successor_that_joins_another_register_alone_does_not_pass_over_its_predecessor():
+    record(save("orders.csv", ORDERS, map(order, range(20))), "first", *OWNED)
+    record("orders.csv", "second", "--supersedes", "first")
+    cli("join", "second", "--register", "people")
+    for run in ("first", "second"):
+        assert "`poul join` both" in cli("forget", run, "--owner", 3, code=2).stderr
+    cli("join", "first", "--register", "people")
+    forget("--owner", 4)
 
 
 def test_a_request_that_a_crash_cut_off_between_two_runs_is_finished_by_the_next_command(shop, monkeypatch):
@@ -189,7 +248,7 @@ def test_one_damaged_run_holds_up_no_other_and_is_not_passed_over(shop):
 def test_without_its_named_register_a_run_erases_but_takes_in_nothing_until_it_is_made_again(shop):
     forget("--owner", 3)
     shutil.rmtree("people")
-    assert "has reached no other run" in cli("forget", "fraud", "--owner", 7).stderr
+    assert "has reached no other run" in cli("forget", "fraud", "--owner", 7, code=2).stderr
     assert "is missing" in cli("sync", "returns", "orders.csv", code=2).stderr
     assert "rollback" in cli("status", "fraud").stdout
     for run in ("returns", "fraud"):
@@ -206,14 +265,15 @@ def test_without_its_default_register_a_run_goes_on_and_status_says_what_that_me
     assert cli("sync", "run", "orders.csv", "--json")["kept_out"] == 2
 
 
-@pytest.mark.parametrize("addressed", ["first", "third"])
-def test_a_request_in_a_new_container_still_reaches_every_generation(addressed, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("addressed", "state"), [("first", "new"), ("third", "new"), ("first", "old")])
+def test_a_request_still_reaches_every_generation_after_they_moved_together(addressed, state, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("old").resolve()))
     record(save("orders.csv", ORDERS, map(order, range(20))), "here/first", *OWNED)
     record("orders.csv", "here/second", "--supersedes", "here/first")
     record("orders.csv", "here/third", "--supersedes", "here/second")
     cli("retire", "here/second")
     shutil.move("here", "mounted")
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another container"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path(state).resolve()))
     assert len(cli("forget", f"mounted/{addressed}", "--owner", 3, "--json")["receipts"]) == 2
     assert gone("mounted/first", 20) == gone("mounted/third", 20) == {6, 7}
 
@@ -287,7 +347,7 @@ def test_an_add_on_a_full_disk_leaves_no_row_behind(shop):
 
 def test_no_file_of_the_register_or_the_runs_holds_a_name_and_others_may_read_only_the_log(shop):
     forget("--owner", "canary7@example.com", "--owner", "canary-unknown", "--ignore-unknown", "--defer")
-    forget("--owner", "+44 20 7946 0008")
+    forget("--owner", "+44 20 7946 0008", "--receipts", "for-canary8")
     cli("take-back", "returns", "--owner", "canary7@example.com")
     for place in (shop / name for name in ("people", "returns", "fraud")):
         for name, data in files_of(place).items():

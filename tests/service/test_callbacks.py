@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import poul
+from poul.service import callbacks
 from poul.service.callbacks import Hosts
 from poul.service.errors import Refused
 from poul.service.service import Service
@@ -12,6 +13,7 @@ from tests.runs import files_of
 from tests.service.opendsr import check_signature
 from tests.service.serving import (
     ask,
+    complete,
     controller,
     erasure,
     eventually,
@@ -66,6 +68,18 @@ def test_no_callback_reaches_an_unlisted_host_and_a_failed_one_outlasts_a_restar
         with serving(run, callback_hosts=[listed.host]) as client:
             eventually(lambda: not metrics_of(client)["poul_callbacks_failing"])
         assert len(listed.calls) == failed + 1 and other.calls == []
+
+
+def test_a_callback_that_was_given_up_stays_on_the_page_until_it_gets_through(run, retrainings, monkeypatch):
+    monkeypatch.setattr(callbacks, "MOST_FAILURES", 1)
+    with controller() as platform, serving(run, callback_hosts=[platform.host]) as client:
+        platform.status = 500
+        complete(client, ask(client, erasure(customer(1), status_callback_urls=[platform.url])))
+        eventually(lambda: "completed" in platform.statuses())
+        client.service.callbacks.expire()
+        eventually(lambda: "could not be sent in three days" in page_text(client))
+        platform.status = 200
+        eventually(lambda: client.post("/release") and not metrics_of(client)["poul_callbacks_failing"])
 
 
 def test_which_addresses_a_list_allows():

@@ -25,7 +25,7 @@ from tests.service.serving import (
     serving,
     status_of,
 )
-from tests.service.shop import address, customer, phone, sha256, write_orders
+from tests.service.shop import address, customer, phone, record_orders, sha256, write_orders
 
 NOBODY = "nobody@example.com"
 
@@ -135,6 +135,34 @@ def test_a_run_that_no_identity_leads_to_holds_the_request(two_runs, retrainings
         answer = ask(client, body)
         assert (answer["outcome"], answer["results_count"], answer["runs_not_searched"]) == ("logged", 1, [])
         complete(client, answer)
+
+
+def test_a_blank_address_holds_the_request_and_its_repeats_whatever_other_names_there_are():
+    rows = [f"o{n},c{n},{address(n) if n else ''},k{n},b{n},v{n},{n % 7},{'ab'[n % 2]}\n" for n in range(12)]
+    Path("a.csv").write_text("order,customer,email,card,badge,voucher,price,label\n" + "".join(rows))
+    aliases = [word for name in ("email", "card", "badge", "voucher") for word in ("--alias", name)]
+    roles = ["--label", "label", "--id", "order", "--owner", "customer", *aliases]
+    cli("record", "a.csv", *roles, "--model", "linear", "--register", "people", "--out", "orders")
+    record_orders(Path("letters"), "--register", "people", owner="email")
+    with serving(register=Path("people")) as client:
+        for _ in range(2):
+            assert forget(client, owner=customer(0))["runs_not_searched"] == ["letters"]
+            assert forget(client, owner=customer(1))["runs_not_searched"] == []
+
+
+def test_a_phone_number_without_its_country_is_no_customer_number():
+    rows = [f"o{n},55501000{n:02},55501000{n + 1:02},{n % 7},{'ab'[n % 2]}\n" for n in range(12)]
+    Path("a.csv").write_text("order,customer,mobile,price,label\n" + "".join(rows))
+    roles = ["--label", "label", "--id", "order", "--owner", "customer", "--model", "linear"]
+    cli("record", "a.csv", *roles, "--drop", "mobile", "--out", "without")
+    cli("record", "a.csv", *roles, "--alias", "mobile", "--out", "with")
+    with serving(Path("without")) as client:
+        forget(client, 400, identity={"phone_number": "5550100003"})
+    with serving(Path("with"), similar="different") as client:
+        assert forget(client, identity={"phone_number": "5550100003"})["results_count"] == 1
+    assert not poul.Run.open("without").status().requests
+    assert poul.Run.open("with").forget(ids="o3", dry_run=True).matched
+    assert not poul.Run.open("with").forget(ids="o2", dry_run=True).matched
 
 
 def test_an_alias_does_not_lead_into_another_register(run, numbers):

@@ -3,6 +3,9 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
+import poul
 from poul.data import read_as
 from tests.runs import cli
 from tests.service import shop
@@ -21,7 +24,8 @@ def test_a_commands_request_waits_for_a_run_that_is_away(two_runs, retrainings):
     orders, _ = two_runs
     with serving(register=PEOPLE) as client:
         Path("payments").rename("away")
-        orders.forget(owners=customer(1))
+        with pytest.raises(poul.InputError, match="is not there"):
+            orders.forget(owners=customer(1))
         client.service.follow()
         eventually(lambda: not any(map(client.service.progress.waiting, client.service.runs)))
         assert listed(client) == ["received"]

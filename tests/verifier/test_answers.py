@@ -1,7 +1,6 @@
 """Whole audits with bad news in them. Every surface must lead with it, and none may accuse for damage."""
 
 import json
-import os
 import re
 import shutil
 import zipfile
@@ -245,13 +244,6 @@ def test_an_export_without_its_key_has_no_list_and_says_so(served):
     next(served.glob("private/key-*")).unlink()
     done = cli("export", served, "--out", "audit.zip", "--json")
     assert "not signed" in str(done["warnings"]) and verify("audit.zip").verdict == "accept"
-
-
-@pytest.mark.parametrize(("size", "verdict"), [(900, "accept"), (30_000, "inconclusive")])
-def test_timestamps_have_no_room_for_records(forger, size, verdict):
-    name = evidence.timestamp_name(len(forger.entries))
-    result = verify(zipped(forger, lambda archive: archive.writestr(name, os.urandom(size))), steps="0:0:0")
-    assert result.verdict == verdict
 
 
 def test_a_certificate_binds_every_file_of_the_model(served):

@@ -122,13 +122,13 @@ def check_listing(tally: Tally, bundle: Bundle, signed: LogFacts, options: Audit
     with tally.showing("contents"):
         if not (listed := bundle.has(CONTENTS)) and not bundle.is_export:
             return False
-        from verifier.core.opened.contents import check_contents, check_tokens
+        from verifier.core.opened.contents import check_contents, check_timestamps
 
         if listed:
             names = {name for name in bundle.evidence_names() if name.rpartition("/")[2] not in LITTER}
             names.update(map(timestamp_name, bundle.stamped(signed.heads)), signed.earlier_names)
             check_contents(bundle, signed.log.keys[-1], names, with_model=options.model is None)
-        check_tokens(bundle, signed.heads)
+        check_timestamps(bundle, signed.heads)
         return listed
     return False
 

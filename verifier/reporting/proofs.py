@@ -1,4 +1,4 @@
-"""By when each entry is proven to have been logged: from timestamp tokens, and from witnesses."""
+"""By when each entry is proven to have been logged: from timestamps, and from witnesses."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -68,14 +68,14 @@ def with_proofs(result: Result, audit: Audit, authorities: "Authorities | None")
 def _read_timestamps(
     audit: Audit, authorities: "Authorities | None"
 ) -> tuple[TimestampFacts | None, list[Sighting]]:
-    """A token that is missing or does not hold proves nothing, and accuses nobody."""
+    """One that is missing or does not hold proves nothing, and accuses nobody."""
     stamped, sightings, total = audit.bundle.stamped(audit.signed.heads), [], 0
     for size in stamped:
         with suppress(Invalid, Undecidable):
-            token = audit.bundle.read(timestamp_name(size), LONGEST_TIMESTAMP)
-            total += len(token)
+            stored = audit.bundle.read(timestamp_name(size), LONGEST_TIMESTAMP)
+            total += len(stored)
             if authorities:
-                time = authorities.attested(token, audit.signed.heads[size].note.encode())
+                time = authorities.attested(stored, audit.signed.heads[size].note.encode())
                 sightings.append(Sighting(size, time))
     if not authorities:
         return TimestampFacts(len(stamped), total) if stamped else None, []

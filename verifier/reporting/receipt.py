@@ -101,10 +101,13 @@ def check_receipt(
             reason = f"it is signed by {check.key}, not by the key that you gave{hint}"
             return ReceiptCheck(genuine=False, other_key=True, reason=reason)
         check = replace(check, key_pinned=False)
-    # An audit of the newest log confirms nothing about an older request, but its bad news counts.
-    latest = check.successor and with_audit(check, check.successor, keys, None, auditor, announce, limits)
-    if latest and _adds_bad_news(latest, check):
-        check = latest
+    # An audit of a later log confirms nothing about an older request, but its bad news counts.
+    later = (
+        (origin, with_audit(check, origin, keys, None, auditor, announce, limits))
+        for origin in reversed(check.origins[1:])
+    )
+    if worse := next((audited for origin, audited in later if _adds_bad_news(origin, audited, check)), None):
+        check = worse
     else:
         check = with_audit(check, opened.head.origin, keys, shown, auditor, announce, limits)
     if rows is not None:
@@ -114,9 +117,11 @@ def check_receipt(
     return check
 
 
-def _adds_bad_news(audited: ReceiptCheck, before: ReceiptCheck) -> bool:
+def _adds_bad_news(origin: str, audited: ReceiptCheck, before: ReceiptCheck) -> bool:
+    """Of a log in between, whose model is erased, only a return still matters."""
     is_back = audited.returned is not None and before.returned is None
-    return is_back or audited.verdict in ("reject", "inconclusive") or audited.mismatch == "unknown-accuser"
+    has_failed = audited.verdict in ("reject", "inconclusive") or audited.mismatch == "unknown-accuser"
+    return is_back or (has_failed and origin == before.successor)
 
 
 def _described(stored: Receipt, opened: OpenedReceipt) -> ReceiptCheck:
@@ -125,6 +130,7 @@ def _described(stored: Receipt, opened: OpenedReceipt) -> ReceiptCheck:
     return ReceiptCheck(
         genuine=True,
         key=opened.keys[-1].hex(),
+        origins=(opened.head.origin,),
         entry=stored.index,
         received=opened.request.received,
         records=len(stored.salts),

@@ -41,11 +41,13 @@ class ReceiptCheck(Case):
     logged_by: str | None = None
     released_by: str | None = None
     successor: str | None = None  # the origin of the newest log, if the answer followed a chain to it
+    origins: tuple[str, ...] = ()  # of the receipt's own log, and of each that the answer followed it to
     later_keys: tuple[bytes, ...] = ()  # of the logs on the way
 
     def followed_to(self, origin: str, keys: Iterable[bytes]) -> "ReceiptCheck":
         """No audit of the receipt's own log is about the model that is released there."""
-        return replace(self, successor=origin, later_keys=(*self.later_keys, *keys), replaced=True)
+        origins, later_keys = (*self.origins, origin), (*self.later_keys, *keys)
+        return replace(self, successor=origin, origins=origins, later_keys=later_keys, replaced=True)
 
     @property
     def status(self) -> str | None:

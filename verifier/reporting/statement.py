@@ -67,6 +67,7 @@ class Statement(Message, frozen=True, kw_only=True):
     report: Hex | None = None
     # From version 3.
     returns: tuple[ReturnFacts, ...] = ()
+    earlier_returns: dict[str, tuple[ReturnFacts, ...]] = msgspec.field(default_factory=dict)  # by origin
     unfinished: tuple[Hex, ...] = ()  # askers with one request honoured, and a later one pending
     reason: str | None = None  # for `reject` or `inconclusive`, in plain words
     waiting_since: Date | None = None
@@ -153,6 +154,7 @@ def statement_of(result: Result, report: bytes | None = None) -> Statement:
         caveats=tuple((date, text) for text, date in caveats.items()),
         report=report_digest(report) if report else None,
         returns=tuple(run.returns) if run else (),
+        earlier_returns={log.origin: tuple(log.returns) for log in result.earlier if log.returns},
         unfinished=tuple(sorted(filter(None, askers[True] & askers[False]))),
         reason=summary.reason,
         waiting_since=summary.waiting_since,

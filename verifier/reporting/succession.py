@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from poul.protocol.errors import Undecidable
 from poul.protocol.log.entries import Return
+from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.wording import counted
 from verifier.core.audit import Audit
 from verifier.core.chain import Chain, link_of, requests_of, retirement_of
 from verifier.core.options import AuditOptions
 from verifier.reporting.facts import request_facts, return_facts, return_of
-from verifier.result import EarlierLog, Lacked, Note, Result
+from verifier.result import EarlierLog, Lacked, Note, Result, ReturnFacts
 from verifier.standing import RequestState
 
 if TYPE_CHECKING:
@@ -29,10 +30,8 @@ def follow(chain: Chain, origin: str, index: int) -> Followed:
     trail = list(chain.trail(origin, index))
     asker = requests_of(trail[0][0])[index].asker
     for log, _ in trail:
-        returns = [
-            return_facts(at, entry) for at, entry in enumerate(log.entries) if isinstance(entry, Return)
-        ]
-        if back := return_of(asker.hex() if asker else None, index if log.origin == origin else 0, returns):
+        start = index if log.origin == origin else 0
+        if back := return_of(asker.hex() if asker else None, start, _returns_in(log)):
             return Followed("returned" if asker else "maybe-returned", back.date)
     if chain.is_pending(origin, index):
         return Followed("pending")
@@ -44,6 +43,10 @@ def follow(chain: Chain, origin: str, index: int) -> Followed:
         if request.index in own
     )
     return Followed("released", max(request.released or "" for request in facts))
+
+
+def _returns_in(log: Log) -> list[ReturnFacts]:
+    return [return_facts(at, entry) for at, entry in enumerate(log.entries) if isinstance(entry, Return)]
 
 
 def states_of(chain: Chain, options: AuditOptions) -> Iterator[RequestState]:
@@ -64,7 +67,7 @@ def earlier_logs(chain: Chain) -> list[EarlierLog]:
                 entries=log.head.size,
                 signed=link_of(later).signature is not None,
                 requests=len(requests_of(log)),
-                returns=sum(isinstance(entry, Return) for entry in log.entries),
+                returns=_returns_in(log),
                 retired=end.date if end else None,
             )
         )
@@ -116,7 +119,7 @@ def chain_notes(chain: Chain, options: AuditOptions, result: Result) -> Iterator
             "A link is one-sided: the old log's key did not sign it, as when that key is lost. Only the "
             "holder of the new key says that the one run follows the other.",
         )
-    if returns := sum(log.returns for log in earlier):
+    if returns := sum(len(log.returns) for log in earlier):
         yield Note(
             "returns", f"The earlier logs took back {counted(returns, 'person', 'people')} who had asked."
         )

@@ -17,7 +17,8 @@ from poul.support.fetching import checked_url
 from verifier.reporting.facts import return_of
 from verifier.reporting.receipt_case import ReceiptCheck
 from verifier.reporting.site import Site, fetch_file
-from verifier.reporting.statement import Certified, open_certificate
+from verifier.reporting.statement import Certified, Statement, open_certificate
+from verifier.result import ReturnFacts
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,14 @@ def _continues(shown: Log | Site, head: Head) -> bool | None:
     return None
 
 
+def _certified_return(said: Statement, check: ReceiptCheck, index: int) -> ReturnFacts | None:
+    """In any log from the receipt's own on. Every entry of a successor is later than the request."""
+    listed = said.earlier_returns | {Head.parse(said.head).origin: said.returns}
+    starts = dict.fromkeys(check.origins, 0) | {check.origins[0]: index}
+    found = (return_of(check.asker, start, listed.get(origin, ())) for origin, start in starts.items())
+    return next(filter(None, found), None)
+
+
 def _with_certificate(
     check: ReceiptCheck, certified: Certified, trusted: bool, linked: bool | None
 ) -> ReceiptCheck:
@@ -95,8 +104,7 @@ def _with_certificate(
     """
     said, index = certified.statement, check.entry
     assert index is not None, "the receipt is genuine"
-    is_successor_s = Head.parse(said.head).origin == check.successor  # whose entries are all later
-    back = return_of(check.asker, 0 if is_successor_s else index, said.returns)
+    back = _certified_return(said, check, index)
     if not trusted and (linked is False or back or said.verdict == "reject"):
         return replace(check, mismatch="unknown-accuser")
     if linked is False:

@@ -12,7 +12,7 @@ from poul.data.spellings import Shape
 from poul.protocol.hashing import SALT_BYTES, Bytes
 from poul.protocol.membership import NEVER, Membership
 from poul.store.folded.book import KeptRulebook
-from poul.store.people.names import LOOSE_BYTES, NAME_BYTES, Hashed, NameKey, Similar
+from poul.store.people.names import LOOSE_BYTES, NAME_BYTES, Hashed, NameKey, Similar, kind_mark
 
 FINGERPRINT_BYTES = 8
 CHECK_BYTES = 8
@@ -34,8 +34,15 @@ COLUMNS = {
 
 # A further name of a record: another owner, or an alias of its first owner.
 LINK = np.dtype(
-    [("position", "<u4"), ("is_alias", "?"), ("exact", "u1", NAME_BYTES), ("loose", "u1", LOOSE_BYTES)]
+    [
+        ("position", "<u4"),
+        ("is_alias", "?"),
+        ("contact", "u1"),  # for the hash of an address or a phone number, which of `CONTACTS`; or else 0
+        ("exact", "u1", NAME_BYTES),
+        ("loose", "u1", LOOSE_BYTES),
+    ]
 )
+CONTACTS: dict[int, Shape] = {1: "address", 2: "phone"}
 Links = NDArray[Any]
 NO_LINKS = np.zeros(0, LINK)
 
@@ -69,6 +76,11 @@ class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def has_owners(self) -> bool:
         return self.ownership in ("owners", "ids")
+
+    @property
+    def kinds(self) -> set[bytes]:
+        """Of the names by which it can find a person."""
+        return {kind_mark(self.index_key, shape) for shape in self.shapes or ()}
 
     def in_table(self, hashes: Bytes) -> Bytes:
         """The marks of records with these hashes; and for such marks, the hashes again."""

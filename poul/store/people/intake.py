@@ -94,7 +94,8 @@ class Intake:
 
     def conclude(self, people: People, remaining: Mask, forgotten: Forgotten, learns: bool = True) -> None:
         """Leaves out whoever asked, also during the reading, and tells the register what it learnt."""
-        screening = self._screen.conclude(people, self.named, remaining)
+        rows, is_inherited = self.columns["rows"], self.columns.pop("is_inherited", slice(0))
+        screening = self._screen.conclude(people, self.named, remaining, rows[is_inherited])
         if (doubtful := screening.doubtful & ~self.unchanged).any():
             raise InputError(
                 "these ids, or their owners, differ only in letter case or in how a number is written from "
@@ -226,9 +227,10 @@ class Intake:
     ) -> dict[str, NDArray[Any]]:
         records = chunk.rows if len(rows) == len(chunk.rows) else chunk.rows[rows]
         owner_salts = self._owner_salts(named.owners[rows])
+        columns: dict[str, NDArray[Any]] = {} if chunk.risks is None else {"risks": chunk.risks[rows]}
         if self.inherited:
             is_known, known_salts = self.inherited(named.owners[rows], owners)
-            owner_salts[is_known] = known_salts
+            owner_salts[is_known], columns["is_inherited"] = known_salts, is_known
         self._incoming.spool(records)
         drawn = np.zeros(len(rows), DRAWN)
         drawn["commitments"], drawn["owner_salts"] = (
@@ -241,7 +243,7 @@ class Intake:
         else:
             self._drawn.append(drawn)
         self._spooled += len(rows)
-        return {} if chunk.risks is None else {"risks": chunk.risks[rows]}
+        return columns
 
     def _owner_salts(self, owners: Bytes) -> Bytes:
         """A known owner keeps their salt. The key that gives new ones theirs is never stored."""

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poul.data import Chunk
-from poul.data.spellings import NEWEST, Shape, digest_names, is_contact, shape_of
+from poul.data.spellings import NEWEST, Shape, digest_names, shape_of
 from poul.fast.hashing import hash_many
 from poul.protocol.hashing import Bytes, tagged_rows
-from poul.store.people.index import FINGERPRINT_BYTES, LINK, Links, Secrets, make_links
+from poul.store.people.index import CONTACTS, FINGERPRINT_BYTES, LINK, Links, Secrets, make_links
 from poul.store.people.names import LOOSE_BYTES, NEWEST_SPELLING, Hashed, NameKey, name_hashes
 
 SAMPLED_NAMES = 1000  # of each column of a chunk, to tell what it holds
@@ -24,7 +24,7 @@ class NameColumn:
     rows: NDArray[np.int64]
     names: Sequence[str]
     alias: str | None = None  # the column's name, unless it holds owners
-    holds_digests: bool = False
+    contacts: Sequence[int] = ()  # if the names are hashes of contacts, the kind of each
 
     @classmethod
     def of(cls, cells: Sequence[str], alias: str | None = None) -> "NameColumn":
@@ -38,14 +38,18 @@ class NameColumn:
         if not _may_hold_contacts(self.names):
             return
         spelled = NEWEST.exact(self.names)
-        if chosen := [row for row, name in enumerate(spelled) if is_contact(name)]:
-            names = digest_names([spelled[row] for row in chosen])
-            yield NameColumn(self.rows[chosen], names, None if is_further_owner else "", holds_digests=True)
+        numbers = {shape: number for number, shape in CONTACTS.items()}
+        contacts = [numbers.get(shape_of(name), 0) for name in spelled]
+        if chosen := np.flatnonzero(contacts).tolist():
+            names, alias = digest_names([spelled[row] for row in chosen]), None if is_further_owner else ""
+            yield NameColumn(self.rows[chosen], names, alias, list(filter(None, contacts)))
 
     def links(self, key: NameKey) -> Links:
-        if self.holds_digests:
+        if self.contacts:
             exact = name_hashes(key.key, "owner", self.names)
-            return make_links(self.rows, self.alias is not None, Hashed(exact, exact[:, :LOOSE_BYTES]))
+            links = make_links(self.rows, self.alias is not None, Hashed(exact, exact[:, :LOOSE_BYTES]))
+            links["contact"] = self.contacts
+            return links
         if self.alias is not None:
             return make_links(self.rows, True, key.hash_aliases(self.alias, self.names))
         return make_links(self.rows, False, key.hash("owner", key.spelled(self.names)))

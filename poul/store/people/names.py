@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from poul.data.spellings import SPELLINGS, is_contact, other_spellings
+from poul.data.spellings import SPELLINGS, Shape, is_contact, other_spellings
 from poul.fast.hashing import hash_many
 from poul.protocol.errors import InputError
 from poul.protocol.hashing import Bytes, Messages, keyed_blocks, prefix_of, tagged, tagged_rows
@@ -118,6 +118,11 @@ def shared_mark(alias: bytes) -> bytes:
 def attached_mark(alias: bytes) -> bytes:
     """Of an alias whose owner is known, and has left."""
     return tagged("index-attached", alias)[:NAME_BYTES]
+
+
+def kind_mark(key: bytes, shape: Shape) -> bytes:
+    """Of all names of one shape. One that is found leads only into the runs that have such, under its key."""
+    return tagged("index-kind", key, shape)[:NAME_BYTES]
 
 
 def ids_only_mark(key: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Keeping whoever asked out of new records, under any of their names.
 
-Each chunk is looked at as it is read. Who is out is only settled at the end, because an alias bars nobody if
-the data shows that several owners share it.
+Each chunk is looked at as it is read. Who is out is only settled at the end, because an alias stops barring
+if the data shows that someone who stays has it too.
 """
 
 from collections import defaultdict
@@ -46,6 +46,7 @@ LIST_IS_LOST = (
 )
 
 Mask = NDArray[np.bool_]
+Rows = NDArray[np.int64]
 
 
 @dataclass
@@ -86,8 +87,11 @@ class Screen:
                 out[column.rows[barred]] = True
         return out
 
-    def conclude(self, people: People, named: Named, remaining: Mask) -> Screening:
-        """`remaining` goes by position. Whoever has asked since the reading began is out too."""
+    def conclude(self, people: People, named: Named, remaining: Mask, inherited: Rows) -> Screening:
+        """Whoever has asked since the reading began is out too.
+
+        `remaining` goes by position. A superseded run holds the owners of the `inherited` records.
+        """
         self._people = people
         if people.end != self._seen:
             self._look_at_records(named, 0, None)
@@ -95,7 +99,9 @@ class Screen:
         shared, learnt = self._shared_aliases(named, remaining), defaultdict[bytes, set[bytes]](set)
         aliases = named.links[named.links["is_alias"]]
         known = aliases[_among(aliases["exact"], self._aliases)]
-        self._follow_aliases(named, known, remaining, shared, learnt)
+        owned = known[named.has_owner()[known["position"]]]
+        self._settle_sharing(named, owned, remaining, inherited, shared)
+        self._follow_aliases(named, owned, shared, learnt)
         for link in aliases[_among(named.owners[aliases["position"]], self._owners)]:
             alias, cause = link["exact"].tobytes(), self._owners[named.owners[link["position"]].tobytes()]
             if not self._is_shared(alias, shared):
@@ -161,7 +167,7 @@ class Screen:
 
     def _other_hashes(
         self, key: NameKey, kind: Kind, names: Sequence[str]
-    ) -> Iterator[tuple[NDArray[np.int64], Bytes, bool]]:
+    ) -> Iterator[tuple[Rows, Bytes, bool]]:
         """Rows, the hashes that an earlier release may have given their names, and if those are exact."""
         if not self._inherits:
             return
@@ -187,27 +193,26 @@ class Screen:
         )
         return set(split_hashes(aliases[holders != holders[DigestIndex().add(aliases)]]))
 
-    def _follow_aliases(
-        self,
-        named: Named,
-        barred: Links,
-        remaining: Mask,
-        shared: set[bytes],
-        learnt: dict[bytes, set[bytes]],
+    def _settle_sharing(
+        self, named: Named, barred: Links, remaining: Mask, inherited: Rows, shared: set[bytes]
     ) -> None:
-        """An alias of someone who asked shows their owner name, unless that is another owner of the run."""
-        barred = barred[named.has_owner()[barred["position"]]]
+        """Only an owner whom the run holds can share a barred alias. A new one may be the leaver again."""
         holders = named.owners[barred["position"]]
-        present = self._index.matching("owners", holders)
-        for link, holder, positions in zip(barred, split_hashes(holders), present, strict=True):
+        is_held = np.isin(barred["position"], inherited)
+        is_held |= np.array([remaining[own].any() for own in self._index.matching("owners", holders)], bool)
+        taken_over = set(split_hashes(barred["exact"][is_held & ~_among(holders, self._owners)]))
+        shared -= self._aliases.keys() - taken_over
+        shared |= {alias for alias in taken_over if self._people.holds(attached_mark(self._aliases[alias]))}
+
+    def _follow_aliases(
+        self, named: Named, barred: Links, shared: set[bytes], learnt: dict[bytes, set[bytes]]
+    ) -> None:
+        """An alias of someone who asked shows their owner name."""
+        for link, holder in zip(barred, split_hashes(named.owners[barred["position"]]), strict=True):
             alias = link["exact"].tobytes()
-            if holder in self._owners or self._is_shared(alias, shared):
-                continue
-            if remaining[positions].any() and self._people.holds(attached_mark(self._aliases[alias])):
-                shared.add(alias)
-                continue
-            cause = self._owners[holder] = self._aliases[alias]
-            learnt[cause] |= {holder, similar_marks(named.loose_owners[[link["position"]]]).tobytes()}
+            if holder not in self._owners and not self._is_shared(alias, shared):
+                cause = self._owners[holder] = self._aliases[alias]
+                learnt[cause] |= {holder, similar_marks(named.loose_owners[[link["position"]]]).tobytes()}
 
     def _is_shared(self, alias: bytes, shared: set[bytes]) -> bool:
         marks = {shared_mark(alias), shared_mark(self._aliases.get(alias, alias))}

@@ -9,7 +9,7 @@ import filelock
 from poul.protocol.errors import InputError
 from poul.store.own_log import origin_in
 from poul.store.paths import Paths
-from poul.store.register.journal import Journal
+from poul.store.register.journal import Journal, ending
 from poul.store.register.people import People
 from poul.support import disk
 
@@ -87,6 +87,7 @@ class RegisterDirectory:
 
     def release(self, origin: str) -> None:
         """No request waits for that run any more. Its log stays, for its successors and its backups."""
+        self.people().append([ending(origin)])
         disk.remove_all([self._folder(origin) / "place"])
 
     def log_of(self, origin: str) -> Path:

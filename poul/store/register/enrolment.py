@@ -8,12 +8,13 @@ import msgspec
 
 from poul.protocol.errors import InputError, PoulError
 from poul.protocol.log.frames import read_log
+from poul.store import migration
 from poul.store.evidence.evidence_files import OWN_FILES
 from poul.store.mirrored import MirroredFile
 from poul.store.own_log import OwnLog, origin_in
 from poul.store.paths import Paths
 from poul.store.register.directory import RegisterDirectory, default_register, holds_run
-from poul.store.register.journal import START, Cursor, Journal
+from poul.store.register.journal import START, Cursor, Journal, LabelFiles
 from poul.store.register.people import People
 from poul.support import disk
 
@@ -42,8 +43,10 @@ class Enrolment:
         self.file = MirroredFile(paths.register)
         stored = self.file.load()
         self.has_link = stored is not None
-        unlinked = RegisterLink(default=self.origin[-32:])  # a run of an earlier release
-        self.link = msgspec.msgpack.decode(stored.data, type=RegisterLink) if stored else unlinked
+        if stored:
+            self.link = msgspec.msgpack.decode(stored.data, type=RegisterLink)
+        else:
+            self.link = RegisterLink(default=migration.register_name(paths))
         self.is_named = bool(self.link.named)
         self.directory = None if detached else self._find(moved)
         self._people: People | None = None
@@ -101,6 +104,12 @@ class Enrolment:
             self._people = register.people() if register else People(journal)
         self._people.refresh()
         return self._people
+
+    @property
+    def label_files(self) -> list[LabelFiles]:
+        """New ones go to the first. The run's own are from a time when its register was missing."""
+        register = self.register
+        return [*([LabelFiles(register.path)] if register else []), LabelFiles(self.paths.private)]
 
     def exchange_people(self, known: Cursor) -> None:
         """Gives the register any event that only the run has, and the run all of the register's."""

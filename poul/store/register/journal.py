@@ -16,6 +16,7 @@ from poul.protocol.hashing import tagged
 from poul.support import disk
 
 ID_BYTES = CHECKSUM_BYTES = 16
+LABELS = "names-"  # begins the name of each such file
 LENGTH = struct.Struct("<I")
 
 
@@ -45,8 +46,15 @@ class Asked(BaseEvent, frozen=True, tag="asked"):
     asker: bytes | None = None  # as in the log. A second event with it adds names that were learnt later
     received: str = ""
     logs: tuple[str, ...] = ()  # the origins of the runs that log it even if they hold no record
-    labels: str = ""  # the file, beside the receipts, that has the names until every run has logged it
+    labels: str = ""  # names the file, beside the receipts, that has the names until every run has logged it
+    kinds: bytes = b""  # of the names that the person was found to have, as `kind_mark` gives them
     of_records: bool = False  # it named only records, and no person
+
+
+def ending(origin: str) -> Asked:
+    """Says that a run was retired or deleted, so that no request waits for it."""
+    mark = tagged("register-ended", origin)[:ID_BYTES]
+    return Asked(mark, facts=mark)
 
 
 class TakenBack(BaseEvent, frozen=True, tag="taken-back"):
@@ -131,6 +139,28 @@ class Progress:
 
     def save(self, cursor: Cursor) -> None:
         disk.write(self._path, msgspec.msgpack.encode(cursor), mode=disk.OWNER_ONLY)
+
+
+class LabelFiles:
+    """Where requests' names wait. The way to them may hold a name too, so it is erased with them."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def save(self, name: str, receipts: Path, data: bytes) -> None:
+        disk.extend(self._directory / name, os.fsencode(receipts), 0)
+        disk.extend(receipts / f".{name}", data, 0)
+
+    def find(self, name: str) -> Path | None:
+        with suppress(OSError):
+            receipts = Path(os.fsdecode((self._directory / name).read_bytes().replace(b"\0", b"")))
+            return receipts / f".{name}" if receipts.is_absolute() else None
+        return None
+
+    def erase(self, name: str = f"{LABELS}*") -> None:
+        ways = list(self._directory.glob(name))
+        disk.remove_all(filter(None, (self.find(way.name) for way in ways)))
+        disk.remove_all(ways)
 
 
 def _checksum(previous: bytes, stored: bytes) -> bytes:

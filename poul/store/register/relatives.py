@@ -5,9 +5,11 @@ In a new container, the register is made again from one run. A request must stil
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
+from poul.store.own_log import origin_in
 from poul.store.paths import Paths
 from poul.store.register.directory import holds_run
 from poul.store.register.enrolment import Enrolment
@@ -16,14 +18,15 @@ from poul.support import disk
 
 
 def gather(enrolment: Enrolment) -> None:
-    """Enrols the run's relatives that its register has never heard of. Call it under the register's lock."""
+    """Enrols the run's relatives that its register has lost sight of. Call it under the register's lock."""
     if enrolment.is_named or not (register := enrolment.register):
         return
-    for origin, way in _noted(enrolment.paths).items():
-        place = enrolment.paths.root.resolve() / os.fsdecode(way)
-        if register.place_of(origin) or not holds_run(place, origin) or is_retired(place):
+    for origin, place in places_of_relatives(enrolment.paths).items():
+        known = register.place_of(origin)
+        if (known and holds_run(known, origin)) or not holds_run(place, origin) or is_retired(place):
             continue
-        if (its_own := Enrolment(Paths(place)).directory) and its_own.path == register.path:
+        # What an earlier release left beside this run may be a backup, which must not begin to sign.
+        if (its_own := Enrolment(Paths(place))).has_link and _share_register(its_own, enrolment):
             register.enrol(origin, place)
 
 
@@ -33,14 +36,39 @@ def introduce(enrolment: Enrolment) -> None:
         return
     places = enrolment.register.places()
     for origin, place in places.items():
-        # Relative, so that the runs can be mounted or copied elsewhere together.
-        ways = {
-            other: os.fsencode(os.path.relpath(places[other], place)) for other in places.keys() - {origin}
-        }
-        noted = _noted(paths := Paths(place))
-        if noted | ways != noted and holds_run(place, origin):
-            with suppress(OSError):  # one run that cannot be written holds up no other
-                disk.replace(paths.relatives, msgspec.msgpack.encode(noted | ways), mode=disk.OWNER_ONLY)
+        if holds_run(place, origin):
+            _note(Paths(place), {other: places[other] for other in places.keys() - {origin}})
+
+
+def look_around(enrolment: Enrolment) -> None:
+    """An earlier release told no run of its successors, but they mostly lie beside it."""
+    root, found = enrolment.paths.root.resolve(), {}
+    with suppress(OSError):
+        for place in sorted(root.parent.iterdir(), reverse=True):
+            if origin_in(Paths(place).log) not in ("", enrolment.origin):
+                with suppress(OSError):
+                    if _share_register(its_own := Enrolment(Paths(place)), enrolment):
+                        found[its_own.origin] = place
+    _note(enrolment.paths, found)
+
+
+def places_of_relatives(paths: Paths) -> dict[str, Path]:
+    """By origin."""
+    root = paths.root.resolve()
+    return {origin: Path(os.path.normpath(root / os.fsdecode(way))) for origin, way in _noted(paths).items()}
+
+
+def _share_register(one: Enrolment, other: Enrolment) -> bool:
+    return bool(one.directory and other.directory and one.directory.path == other.directory.path)
+
+
+def _note(paths: Paths, places: dict[str, Path]) -> None:
+    """The ways are relative, so that the runs can be mounted or copied elsewhere together."""
+    root, noted = paths.root.resolve(), _noted(paths)
+    ways = {origin: os.fsencode(os.path.relpath(place, root)) for origin, place in places.items()}
+    if noted | ways != noted:
+        with suppress(OSError):  # one run that cannot be written holds up no other
+            disk.replace(paths.relatives, msgspec.msgpack.encode(noted | ways), mode=disk.OWNER_ONLY)
 
 
 def _noted(paths: Paths) -> dict[str, bytes]:

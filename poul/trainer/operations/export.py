@@ -71,7 +71,7 @@ def export(
         asked = _asked(challenge, shards) if challenge else None
         book, head, pending = writer.book, writer.state.log.head.note, len(writer.book.pending)
         checked = {evidence.LOG: logged, evidence.MODEL: _checked_model(writer)}
-        checked |= _tokens(writer, logged) | _earlier_logs(writer)
+        checked |= _timestamps(writer, logged) | _earlier_logs(writer)
         key = _signing_key(writer)
         with _published(out) as file:
             contents = chain(checked.items(), _evidence(writer, shards, asked, progress))
@@ -123,15 +123,22 @@ def _whole_release(writer: Writer, challenge: Challenge | None, device: str) -> 
     return logged
 
 
-def _tokens(writer: Writer, logged: bytes) -> dict[str, bytes]:
+def _timestamps(writer: Writer, logged: bytes) -> dict[str, bytes]:
     """Those of the exported log's heads. One that is still missing gets a last chance."""
+    from poul.protocol.files.timestamp import Timestamp
+
     root = writer.paths.root
     timestamps.request_timestamp(root)
     writer.warnings += timestamps.finish(root)
-    tokens = timestamps.stamped_heads(root)
-    frames = frames_in(logged, len(MAGIC)) if tokens else ()
-    sizes = (Head.parse(str(note, "utf-8")).size for kind, note in frames if kind == HEAD)
-    return {timestamp_name(size): tokens[size].read_bytes() for size in sizes if size in tokens}
+    files, sound = timestamps.stamped_heads(root), {}
+    for kind, note in frames_in(logged, len(MAGIC)) if files else ():
+        if kind == HEAD and (path := files.get(size := Head.parse(str(note, "utf-8")).size)):
+            try:
+                Timestamp(stored := path.read_bytes(), bytes(note))
+                sound[timestamp_name(size)] = stored
+            except Undecidable as error:
+                writer.warnings.append(f"{path} is left out, since {error}. Put it back from a backup")
+    return sound
 
 
 def _earlier_logs(writer: Writer) -> dict[str, bytes]:

@@ -32,6 +32,8 @@ from poul.trainer.people.runs import Runs, catch_up
 from poul.trainer.people.spelt import Asking
 from poul.trainer.train.coordinator import Compute, require_compute, train_and_release
 
+ONCE_MENDED = "Once that is mended, `poul forget` on the run finishes it"
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -133,7 +135,8 @@ def take_back(runs: Runs, selection: Selection) -> dict[str, Outcome]:
         runs.require_any()
         desk = Desk(runs)
         desk.take_back(desk.match(askings, selection.similar))
-    _refuse_if_failed(runs, "The return is in the register")
+    if faults := _unfinished(runs):
+        raise InputError("\n".join([*faults, f"The return is in the register. {ONCE_MENDED}"]))
     return {str(writer.paths.root): outcome(writer) for writer in runs.writers}
 
 
@@ -200,7 +203,7 @@ def _forget(
             attempt.logged = any(own.finding == "earlier" for own in matched)
             new = [own for own in matched if own.finding != "earlier" and not _is_no_row(own)]
             logged = desk.log(new, options.receipts, options.ticket)
-            warnings += runs.absences() if askings else ()
+            warnings += runs.delays() if askings else ()
     finally:
         attempt.logged |= desk.is_recorded
     outcomes, own_errors = {}, []
@@ -221,7 +224,8 @@ def _forget(
         outcomes[str(writer.paths.root)], warnings = dataclasses.replace(result, matched=listed), []
     if own_errors:  # only now, so that one run's damage holds up no other's erasure
         raise own_errors[0]
-    _refuse_if_failed(runs, "Every other run has done its part")
+    if faults := [*_unfinished(runs), *(runs.absences() if askings or not runs.addressed else ())]:
+        raise _not_finished(faults, list(outcomes.values()))
     return outcomes
 
 
@@ -234,10 +238,16 @@ def _is_no_row(matched: Matched) -> bool:
     return matched.finding == "unknown" and any(asking.rows for asking in matched.askings)
 
 
-def _refuse_if_failed(runs: Runs, done: str) -> None:
-    if runs.failed:
-        faults = "\n".join(f"{place} is not finished: {fault}" for place, fault in runs.failed.items())
-        raise InputError(f"{faults}\n{done}. Once that is mended, `poul forget` on the run finishes it")
+def _unfinished(runs: Runs) -> list[str]:
+    return [f"{place} is not finished: {fault}" for place, fault in runs.failed.items()]
+
+
+def _not_finished(faults: Sequence[str], done: Sequence[Outcome]) -> InputError:
+    """The person may still be in a model, so no exit code may say otherwise."""
+    error = InputError("\n".join([*faults, f"The runs within reach have done their part. {ONCE_MENDED}"]))
+    for text in (text for own in done for text in own.warnings):
+        error.add_note(f"Warning: {text}")
+    return error
 
 
 def _settle_doubts(matched: Sequence[Matched], options: ForgetOptions) -> list[str]:

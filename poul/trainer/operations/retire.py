@@ -12,6 +12,7 @@ from poul.store import chain, keyring, retirement, timestamps
 from poul.store.evidence.evidence_files import OWN_FILES
 from poul.store.paths import Paths
 from poul.store.register.directory import RegisterDirectory, holds_run
+from poul.store.register.journal import ending
 from poul.store.writer import Access, Writer, finish_retirement, locked
 from poul.support.deadlines import today
 from poul.trainer.people.runs import Runs
@@ -41,20 +42,24 @@ def retire(access: Access, abandon: bool = False) -> Retiring:
 
 
 def _drop(access: Access) -> Retiring:
-    """The register keeps the run's log, so a backup that comes back can still catch up."""
+    """By its place or its origin. The register keeps the log, so a backup that comes back can catch up."""
     if access.register is None:
         raise InputError(
             f"{access.root} is not a run. If it was deleted, give --register, which then stops waiting"
         )
     (register := RegisterDirectory(access.register)).require()
     with register.lock():
-        places = register.places().items()
-        if not (gone := [o for o, at in places if at == access.root.resolve() and not holds_run(at, o)]):
+        (runs := Runs.of_register(register.path, access.key, access.passphrase)).open_others()
+        name, place = access.root.as_posix(), access.root.resolve()
+        gone = [o for o, at in runs.gone.items() if (o == name or at == place) and not holds_run(at, o)]
+        if not gone:
             raise InputError(
                 f"{register.path} waits for no run at {access.root}; `poul status` lists its runs"
             )
         for origin in gone:
             register.release(origin)
+        with runs.appending():
+            runs.log_events()  # each run learns of it, and the names that waited for that one are erased
     return Retiring(warnings=[f"nothing was at {access.root} to erase, so delete any backup of it yourself"])
 
 
@@ -71,6 +76,9 @@ def _close(writer: Writer, abandon: bool) -> Retiring:
             raise InputError(f"{doubt}. Nothing was changed; --abandon erases the run all the same")
         if not key_fault:
             writer.commit([entry])
+        runs.people.append([ending(state.book.origin)])
+        for other in runs.writers:  # a default register may be lost before their next command
+            other.enrolment.exchange_people(other.applied())
         for heir in heirs:
             chain.refresh(heir.state, runs.register)
     warnings = [*writer.warnings, *timestamps.finish(writer.paths.root)]
@@ -129,8 +137,9 @@ def _doubt(writer: Writer, runs: Runs, heirs: list[Writer], key_fault: str | Non
         return f"its log cannot be closed, since {key_fault}"
     if heirs:
         return None
-    if unreached := [*runs.failed, *runs.gone.values()]:
+    earlier = set(chain.earlier_origins(writer.state))
+    if unreached := [*runs.failed, *(at for origin, at in runs.gone.items() if origin not in earlier)]:
         return f"{unreached[0]} cannot be opened, and may be its successor"
-    if set(chain.earlier_origins(writer.state)).isdisjoint(other.book.origin for other in runs.writers):
+    if earlier.isdisjoint(other.book.origin for other in runs.writers):
         return f"no run of its register supersedes {writer.paths.root}, so no model would be left"
     return None

@@ -74,7 +74,7 @@ def log_events(writer: Writer, run: RunNames | None = None) -> Logged:
             if not (events := list(people.journal.read(cursor))):
                 break
             writer.enrolment.exchange_people(cursor)
-            for _, group in groupby(events, lambda pair: (type(pair[0]), _labels_file(pair[0]))):
+            for _, group in groupby(events, lambda pair: (type(pair[0]), _labels_name(pair[0]))):
                 own, ends = zip(*group, strict=True)
                 logged.extend(_log_group(writer, own, ends[-1], run or RunNames(writer.state)))
                 run = None
@@ -111,7 +111,9 @@ def log_removals(
 
 def _log_group(writer: Writer, events: Sequence[Event], end: Cursor, run: RunNames) -> Logged:
     """Events of one kind, from one command."""
-    people, path, book = writer.enrolment.people, _labels_file(events[0]), writer.book
+    people, name, book = writer.enrolment.people, _labels_name(events[0]), writer.book
+    ways = (files.find(name) for files in writer.enrolment.label_files if name)
+    path = next(filter(None, ways), None)
     labels, logged = _read_labels(path), Logged()
     removals = list(_removals([event for event in events if isinstance(event, Asked)], run, people, labels))
     returns = list(_returns([event for event in events if isinstance(event, TakenBack)], book))
@@ -120,7 +122,8 @@ def _log_group(writer: Writer, events: Sequence[Event], end: Cursor, run: RunNam
     writer.state.notes.applied = end  # it is saved once the entries are signed
     if removals:
         # Records that are found later get no receipt: nobody is left to give it to.
-        receipts = path and (path.parent if path.parent.is_dir() else writer.other_directory or path.parent)
+        meant, other = path.parent if path else None, writer.other_directory if name else None
+        receipts = meant if meant and meant.is_dir() else other or meant
         logged = log_removals(writer, removals, receipts, labels.ticket, run)
     elif returns:
         writer.commit(returns)
@@ -195,8 +198,8 @@ def _owner_of(removal: Removal, writer: Writer) -> tuple[bytes | None, OwnerOpen
     return next(iter(by_tag)), None
 
 
-def _labels_file(event: Event) -> Path | None:
-    return Path(event.labels) if isinstance(event, Asked) and event.labels else None
+def _labels_name(event: Event) -> str:
+    return event.labels if isinstance(event, Asked) else ""
 
 
 def _read_labels(path: Path | None) -> Labels:

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from poul.data.spellings import Shape
 from poul.protocol.hashing import Bytes
 from poul.protocol.membership import NEVER
 from poul.protocol.samplers import Indices
 from poul.store.evidence.requested import read_requested
 from poul.store.inspection import Inspection
+from poul.store.people.index import CONTACTS
 from poul.store.people.names import (
     LOOSE_BYTES,
     attached_mark,
     hash_rows,
+    kind_mark,
     shared_mark,
     similar_marks,
     split_hashes,
@@ -114,6 +117,17 @@ class RunNames:
         return self.aliases_at(
             position for position in self.owned(owner) if self.first_owner(position) == owner
         )
+
+    def kinds_of(self, person: "Person") -> set[bytes]:
+        """Of the names that the run has for them, and that are theirs alone."""
+        own, shapes = person.owners | person.aliases, set[Shape]()
+        for position in person.records_in(self):
+            links = self.index.links_of(position)
+            contacts = links[links["contact"] > 0]
+            shapes.update(CONTACTS[link["contact"]] for link in contacts if link["exact"].tobytes() in own)
+        if "plain" in (self.secrets.shapes or ()) and any(map(self.owned, person.owners)):
+            shapes.add("plain")
+        return {kind_mark(self.secrets.index_key, shape) for shape in shapes}
 
     def similar_marks_of(self, name: bytes) -> set[bytes]:
         """They make poul ask about a later name that is spelt nearly like this one."""

@@ -12,7 +12,7 @@ from poul.data.spellings import NEWEST, shape_of
 from poul.protocol.errors import InputError
 from poul.protocol.wording import counted, listing
 from poul.store.people.bars import record_bars
-from poul.store.people.names import SETTLE, Similar, name_hashes, once_present_mark, shared_mark
+from poul.store.people.names import SETTLE, Similar, name_hashes, once_present_mark, shared_mark, split_hashes
 from poul.store.register.people import People
 from poul.trainer.people import spelt
 from poul.trainer.people.lookup import RunNames, fetch_around, follow_names, shared_aliases
@@ -36,6 +36,7 @@ class Matched:
     given: set[bytes] = field(default_factory=set)  # the hashes of the names themselves
     given_marks: set[bytes] = field(default_factory=set)
     all_names: set[bytes] = field(default_factory=set)  # that are theirs alone, given or found
+    kinds: set[bytes] = field(default_factory=set)  # of those, also of any that an earlier request found
     shared: set[bytes] = field(default_factory=set)  # their aliases that another owner has, or once had
     asker: bytes | None = None  # once it is logged
     problem: str | None = None  # why it cannot be served as it stands
@@ -53,6 +54,11 @@ class Matched:
     def received(self) -> datetime.date:
         return min(asking.received for asking in self.askings)
 
+    @property
+    def led_to(self) -> set[str]:
+        """The origins of the runs in which a name that was found for them could be looked up."""
+        return {run.state.book.origin for run in self.records if self.kinds & run.secrets.kinds}
+
     def absorb(self, other: "Matched") -> None:
         self.askings += other.askings
         self.is_person |= other.is_person
@@ -60,6 +66,7 @@ class Matched:
         self.given |= other.given
         self.given_marks |= other.given_marks
         self.all_names |= other.all_names
+        self.kinds |= other.kinds
         self.shared |= other.shared
         self.facts |= other.facts
         self.warnings += other.warnings
@@ -171,6 +178,7 @@ class Matcher:
         for run in self._runs:
             by_id = set[int]().union(*map(run.marked, marks)) if run in self._of_table else set()
             matched.records[run] = person.records_in(run) | by_id
+            matched.kinds |= run.kinds_of(person)
             matched.bars |= record_bars(run.index, sorted(matched.records[run]))
             matched.facts |= set(map(shared_mark, shared_aliases(by_id, run, self._runs)))
             owners = set(filter(None, map(run.first_owner, by_id)))
@@ -179,6 +187,7 @@ class Matcher:
         usable = [form for form in forms if not form.hashes & (person.shared - person.owners)]
         matched.all_names, matched.shared = person.owners | person.aliases, person.shared
         matched.given = given | marks
+        matched.kinds.update(*(split_hashes(earlier.kinds) for earlier in self._people.requests_with(given)))
         matched.given_marks = set[bytes]().union(*(name.marks for name in (*usable, *ids)))
         matched.bars |= person.bars(self._runs) | marks | matched.given_marks
         matched.facts |= set(map(shared_mark, person.shared))
@@ -244,12 +253,16 @@ class Matcher:
                 f"{counted(len(sharing), 'record')} with an alias that {listing(matched.names)} also has "
                 "will remain under another owner; if that is the same person, forget that owner too"
             )
-        for run in self._apart(matched) if matched.all_names - matched.given else ():
-            shapes = set(map(shape_of, NEWEST.exact(matched.names)))
-            if run.secrets.shapes is None or shapes.isdisjoint(run.secrets.shapes):
+        shapes, apart = set(map(shape_of, NEWEST.exact(matched.names))), self._apart(matched)
+        for run in self._runs if matched.is_person else ():
+            secrets, has_other_names = run.secrets, matched.all_names - matched.given
+            if not secrets.has_owners or matched.records[run] or matched.kinds & secrets.kinds:
+                continue
+            if shapes.isdisjoint(secrets.shapes) if secrets.shapes else run in apart and has_other_names:
+                own = "a key of its own" if run in apart and has_other_names else "names of another kind"
                 yield (
-                    f"{run.state.paths.root} has a key of its own, and no record under "
-                    f"{listing(matched.names)}; if it knows the person by another name, forget that too"
+                    f"{run.state.paths.root} has {own}, and no record under {listing(matched.names)}; if it "
+                    "knows the person by another name, forget that too"
                 )
 
     def _apart(self, matched: Matched) -> list[RunNames]:

@@ -108,7 +108,7 @@ class OpenRegister:
     def absent(self) -> dict[str, tuple[Path, str | None]]:
         """By origin, each run that the last `appending` did not reach: its place, and why, if it is there."""
         reached = {writer.book.origin for writer in self._runs.writers}
-        places = self._register.places() if self._register else {}
+        places = self._runs.gone | self._register.places() if self._register else {}
         return {o: (at, self._runs.failed.get(at)) for o, at in places.items() if o not in reached}
 
     def version(self) -> object:

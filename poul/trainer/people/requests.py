@@ -15,9 +15,8 @@ from poul.protocol.hashing import SALT_BYTES, tagged
 from poul.protocol.wording import listing
 from poul.store.people import outbox
 from poul.store.people.names import INHERITED, Similar, similar_marks, split_hashes
-from poul.store.register.journal import Asked, TakenBack, new_id
+from poul.store.register.journal import LABELS, Asked, TakenBack, new_id
 from poul.store.writer import Writer
-from poul.support import disk
 from poul.support.deadlines import today
 from poul.trainer.people.entries import Label, Labels, Logged
 from poul.trainer.people.lookup import RunNames
@@ -69,7 +68,7 @@ class Desk:
         directory = outbox.prepare_directory(
             receipts, *places, *([runs.register.path] if runs.register else [])
         )
-        path = directory / f".names-{tagged('labels', runs.people.end.checksum)[:8].hex()}"
+        name, files = LABELS + tagged("labels", runs.people.end.checksum)[:8].hex(), runs.label_files[0]
         events, labels = [], {}
         for own in matched:
             opening = AskerOpening(own.names, os.urandom(SALT_BYTES))
@@ -82,17 +81,19 @@ class Desk:
                     asker=own.asker,
                     received=own.received.isoformat(),
                     logs=self._logs(own),
-                    labels=str(path),
+                    labels=name,
+                    kinds=b"".join(sorted(own.kinds)),
                     of_records=not own.is_person,
                 )
             )
             labels[events[-1].id] = Label(opening, own.ids)
         try:
-            disk.extend(path, msgspec.msgpack.encode(Labels(ticket, labels)), 0)
+            files.save(name, directory, msgspec.msgpack.encode(Labels(ticket, labels)))
             runs.people.append(events)
         finally:
             self.is_recorded = runs.people.knows(events[0].id)
-            disk.remove_all([] if self.is_recorded else [path])
+            if not self.is_recorded:
+                files.erase(name)
         return runs.log_events(list(self._names.values()))
 
     def take_back(self, matched: Sequence[Matched]) -> None:

@@ -12,16 +12,22 @@ from poul.protocol.log.entries import Request, Revision
 from poul.protocol.membership import NEVER
 from poul.protocol.samplers import Indices
 from poul.protocol.wording import counted
+from poul.store.chain import earlier_origins
 from poul.store.register.directory import RegisterDirectory, holds_run
-from poul.store.register.journal import START, Asked, Progress
+from poul.store.register.journal import LabelFiles, Progress, ending
 from poul.store.register.people import People
-from poul.store.retirement import Retired
+from poul.store.register.relatives import places_of_relatives
+from poul.store.retirement import Retired, is_retired
 from poul.store.writer import Access, Writer
-from poul.support import disk
 from poul.support.deadlines import today
 from poul.support.keys import Passphrase
 from poul.trainer.people.entries import Logged, log_events
 from poul.trainer.people.lookup import RunNames
+
+NO_REGISTER = (
+    "the run's register {} is missing, so the request has reached no other run. Put the register back, or "
+    "make it again with `poul join RUN --register DIR` for each run"
+)
 
 
 def open_run(access: Access, receipts: Path | None = None) -> Writer:
@@ -89,6 +95,21 @@ def withdraw(writer: Writer, positions: Indices, fate: str) -> list[str]:
     return [f"{counted(len(positions), 'record')} {fate}, and a revision has withdrawn them. Add them again"]
 
 
+def absence_of(origin: str, place: Path, register: Path) -> str:
+    """For one of `Runs.gone`, with the remedy."""
+    if holds_run(place, origin):
+        return (
+            f"{place} has the same people, but is not in this register. If an earlier release recorded it, "
+            f"`poul forget {place}` brings it in. Otherwise `poul join` both runs to one register"
+        )
+    is_listed = RegisterDirectory(register).place_of(origin) == place
+    where = f"{place} is not there" if place.is_absolute() else "a run that was superseded is not known here"
+    return (
+        f"{where}. If that run lies elsewhere, give its directory to `poul forget`. If it was deleted, say "
+        f"so with `poul retire {place if is_listed and not place.exists() else origin} --register {register}`"
+    )
+
+
 class Runs:
     """The live runs of one register. If a request was sent to one of them, that one comes first."""
 
@@ -124,6 +145,12 @@ class Runs:
         """Of every run, also one that is out of reach."""
         return [*(writer.book.origin for writer in self.writers), *self.gone, *self._unopened]
 
+    @property
+    def label_files(self) -> list[LabelFiles]:
+        """New ones go to the first."""
+        own = [LabelFiles(writer.paths.private) for writer in self.writers]
+        return [LabelFiles(self.register.path), *own] if self.register else own
+
     def access_to(self, place: Path) -> Access:
         return replace(self._access, root=place, may_lack_key=True)
 
@@ -144,6 +171,20 @@ class Runs:
             except (PoulError, OSError) as error:
                 self.failed[place] = str(error)
                 self._unopened.add(origin)
+        self.gone |= self._unmet_relatives() if self.register else {}
+
+    def _unmet_relatives(self) -> dict[str, Path]:
+        """Predecessors and successors that the register does not have. An origin stands in for no place."""
+        relatives = {origin: Path(origin) for own in self.writers for origin in earlier_origins(own.state)}
+        for writer in self.writers:
+            relatives |= places_of_relatives(writer.paths)
+        return {
+            origin: place
+            for origin, place in relatives.items()
+            if origin not in self.origins
+            and not self.people.knows(ending(origin).id)
+            and not (holds_run(place, origin) and is_retired(place))
+        }
 
     @contextmanager
     def appending(self, receipts: Path | None = None) -> Iterator[None]:
@@ -165,7 +206,7 @@ class Runs:
             for writer in list(self.writers):
                 with self._surviving(writer):
                     logged[writer].extend(log_missed(writer, names.pop(writer.state, None)))
-        if not self.failed and not any(writer.book.awaits_nonce for writer in self.writers):
+        if not self.failed and not self.gone and not any(writer.book.awaits_nonce for writer in self.writers):
             self._finish()
         return logged
 
@@ -179,32 +220,26 @@ class Runs:
         return [f"{place} could not log what it owes: {fault}" for place, fault in self.failed.items()]
 
     def absences(self) -> Iterator[str]:
-        if self.addressed and not self.register and self.addressed.enrolment.is_named:
-            yield (
-                "the run's register is missing, so the request has reached no other run. Put the register "
-                "back, or make it again with `poul join RUN --register DIR` for each run, and then give "
-                "`poul forget --register DIR`"
-            )
-        for place in self.gone.values():
-            assert self.register
-            yield (
-                f"the register's run at {place} is not there. If it comes back, it catches up before it "
-                f"signs. If it was deleted, say so with `poul retire {place} --register {self.register.path}`"
-            )
-        for writer in self.writers:
-            if writer.book.awaits_nonce:
-                yield (
-                    f"{writer.paths.root} waits for its nonce, and logs the request before its first training"
-                )
+        """Why a request may have missed a run that holds the person."""
+        if self.register:
+            yield from (absence_of(*run, self.register.path) for run in self.gone.items())
+        elif (own := self.addressed) and (missing := own.enrolment.directory):
+            has_others = own.enrolment.is_named or self._unmet_relatives()
+            yield from [NO_REGISTER.format(missing.path)] if has_others else ()
+
+    def delays(self) -> list[str]:
+        return [
+            f"{writer.paths.root} waits for its nonce, and logs the request before its first training"
+            for writer in self.writers
+            if writer.book.awaits_nonce
+        ]
 
     def _finish(self) -> None:
         """The names that the receipts needed are erased."""
-        people, done = self.people, self._progress().read()
-        if done == people.end:
-            return
-        events = (event for event, _ in people.journal.read(done if people.journal.has(done) else START))
-        disk.remove_all({Path(event.labels) for event in events if isinstance(event, Asked) and event.labels})
-        self._progress().save(people.end)
+        if not self.is_finished():
+            for files in self.label_files:
+                files.erase()
+            self._progress().save(self.people.end)
 
     def _progress(self) -> Progress:
         return Progress(self.register.path if self.register else self.writers[0].paths.private)

@@ -87,7 +87,7 @@ def test_a_backup_of_a_retired_run_erases_itself(place):
 def test_a_deleted_run_is_dropped_from_the_register():
     register = poul.Run.open("next").register
     shutil.rmtree("next")
-    assert f"next --register {register}`" in reached("run", 17)[1][0]
+    assert f"next --register {register}`" in cli("forget", "run", "--owner", 17, code=2).output
     assert "give --register" in cli("retire", "next", code=2).output
     assert "waits for no run" in cli("retire", "nxet", "--register", register, code=2).output
     cli("retire", "next", "--register", register)

@@ -1,5 +1,6 @@
 """Audits and receipts across a chain of logs."""
 
+import json
 import os
 import shutil
 import zipfile
@@ -102,6 +103,14 @@ def test_the_site_answers_an_old_receipt_from_the_chain():
         assert receipt_json(receipt, code=1)["status"] == "returned"
         shutil.rmtree(Path("site", log_of("third").origin.removeprefix("poul/")))
         assert receipt_json(receipt, code=3)["status"] == "undecided"
+
+
+def test_the_newest_certificate_lists_the_returns_of_the_earlier_logs(first):
+    cli("take-back", "run", "--owner", 17)
+    retune("run", "next")
+    certify("next", "next.json")
+    listed = json.loads(Path("next.json").read_text())["statement"]["earlier_returns"]
+    assert [len(own) for own in listed.values()] == [1] and list(listed) == [log_of("run").origin]
 
 
 def test_a_rejection_of_the_successor_reaches_an_old_receipt(first):

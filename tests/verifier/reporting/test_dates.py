@@ -13,6 +13,7 @@ import pytest
 import poul
 from poul.protocol.errors import InputError, Invalid
 from poul.protocol.files.evidence import CONTENTS
+from poul.protocol.files.timestamp import Value
 from poul.protocol.log.entries import Release, Request
 from poul.protocol.log.frames import HEAD, frame, read_log
 from poul.protocol.log.signing import Head, SigningKey
@@ -129,7 +130,7 @@ def test_a_token_that_is_missing_or_false_proves_nothing_and_accuses_nobody(serv
 
     assert "no fault" in checked()
     token = stamp(served, tsa)
-    assert "Not checked: 1 timestamp token" in checked(())
+    assert "Not checked: who signed 1 timestamp" in checked(())
     assert "0 hold" in checked(Authority(tmp_path / "another").root)
     earlier = token.rename(token.with_stem(str(log_of(served).heads[-2])))
     assert "0 hold" in checked()
@@ -153,25 +154,60 @@ def test_no_change_to_a_token_moves_its_time(served, tsa):
     assert times[0] - datetime.datetime.strptime(f"{stamped}Z", "%Y%m%d%H%M%S%z").timestamp() == 1 + 2
 
 
-@pytest.mark.parametrize(
-    ("name", "size", "verdict"),
-    [
-        ("2", 32_768, "accept"),
-        ("2", 32_769, "inconclusive"),
-        ("3", 1, "inconclusive"),
-        ("02", 1, "inconclusive"),
-    ],
-)
-def test_what_an_export_may_hold_as_tokens_is_bounded_and_shown(served, name, size, verdict):
-    exported = zipfile.ZipFile(poul.Run.open(served).export("listed.zip").path)
-    with exported, zipfile.ZipFile("audit.zip", "w") as archive:
-        for kept in sorted(set(exported.namelist()) - {CONTENTS}):  # whose list would name any added file
-            archive.writestr(kept, exported.read(kept))
-        archive.writestr(f"timestamps/{name}.tsr", bytes(size))
-    result = verify("audit.zip", steps="0:0:0")
-    assert result.verdict == verdict and ("32,768 bytes" in note(result, "timestamps")) == (
-        verdict == "accept"
-    )
+def wrapped(tag, *parts):
+    content = b"".join(parts)
+    return bytes([tag, 0x82]) + len(content).to_bytes(2) + content
+
+
+def with_part(value, way, part):
+    """`part` is appended inside the value that these places lead to."""
+    parts = [own.stored for own in value.parts()]
+    if way:
+        parts[way[0]] = with_part(value.parts()[way[0]], way[1:], part)
+    return wrapped(value.tag, *parts, b"" if way else part)
+
+
+@needs_openssl
+def test_an_export_holds_only_its_heads_timestamps_and_no_room_for_records(served, tsa):
+    path = stamp(served, tsa)
+    name, whole, row = f"timestamps/{path.name}", path.read_bytes(), b"37,Private,Bachelors,Adm-clerical"
+    (response,) = Value(0, whole, b"").parts()
+    with zipfile.ZipFile(poul.Run.open(served).export("listed.zip").path) as exported:
+        files = {kept: exported.read(kept) for kept in exported.namelist() if kept not in (CONTENTS, name)}
+
+    def verified(name, content):
+        with zipfile.ZipFile("audit.zip", "w") as archive:  # without a list, which would name any change
+            for own in (files | {name: content}).items():
+                archive.writestr(*own)
+        return verify("audit.zip", steps="0:0:0")
+
+    assert f"{len(whole):,} bytes" in note(result := verified(name, whole), "timestamps")
+    assert result.verdict == "accept"
+    signed = (1, 1, 0)
+    for content, cause in [
+        (row, "not laid out"),
+        (whole + wrapped(4, row), "not laid out"),
+        (whole[: -len(row)] + row, "signature does not hold"),
+        (with_part(response, [0], wrapped(4, row * 4)), "not laid out"),
+        (with_part(response, [*signed, 3], wrapped(0x30, wrapped(4, row))), "not laid out"),
+        (with_part(response, [*signed, 4, 0], wrapped(0xA1, wrapped(4, row))), "not laid out"),
+        (with_part(response, [*signed, 3], wrapped(0xA3, random.randbytes(20_000))), "do not repeat"),
+        (bytes(32_769), "no timestamp of its head"),
+    ]:
+        assert cause in only(verified(name, content), "inconclusive", "evidence")[0].message
+    assert "dates something else" in verified("timestamps/2.tsr", whole).first_reason
+    assert {verified(f"timestamps/{other}.tsr", whole).verdict for other in ("3", "02")} == {"inconclusive"}
+    path.write_bytes(whole[:-1])
+    assert "is left out" in cli("export", served, "--out", "audit.zip").stderr
+
+
+@needs_openssl
+def test_a_timestamp_that_release_2_kept_but_no_root_verifies_is_no_stray_file(served, tmp_path):
+    with authority(tmp_path / "rsa", with_rsa=True) as own:
+        path = stamp(served, own)
+        path.write_bytes(own.with_pss(path.read_bytes()))
+    result = verify(poul.Run.open(served).export("audit.zip").path, steps="0:0:0")
+    assert (result.verdict, result.timestamps.tokens) == ("accept", 1)
 
 
 def test_a_postdated_request_is_said_and_buys_no_time(forger):

@@ -10,7 +10,7 @@ from poul.protocol.files.evidence import CONTENTS, LOG, LONGEST_TIMESTAMP, MODEL
 from poul.protocol.log.signing import Head
 from verifier.sources.bundle import Bundle
 
-BYTES_OF_A_TOKEN = 1024  # its time, nonce and signature. The certificates repeat, and so compress
+BYTES_OF_A_TIMESTAMP = 1024  # its time, nonce and signature. The certificates repeat, and so compress
 
 
 def check_contents(bundle: Bundle, key: bytes, names: set[str], *, with_model: bool) -> None:
@@ -38,17 +38,22 @@ def _changed(name: str) -> Undecidable:
     return Undecidable(f"{name[:200]!r} is not as the company's signed list has it; get the export again")
 
 
-def check_tokens(bundle: Bundle, heads: Mapping[int, Head]) -> None:
-    """Without the authority's root nothing in a token can be checked, so the room in them is bounded."""
+def check_timestamps(bundle: Bundle, heads: Mapping[int, Head]) -> None:
+    """Each is its head's. The trainer could be its own authority, so the room in them is bounded too."""
     packer, room, sizes = zlib.compressobj(), 0, bundle.stamped(heads)
     for size in sizes:
+        from poul.protocol.files.timestamp import Timestamp
+
         try:
-            room += len(packer.compress(bundle.read(timestamp_name(size), LONGEST_TIMESTAMP)))
-        except Invalid as error:
-            raise Undecidable(str(error)) from error
+            Timestamp(
+                stored := bundle.read(timestamp_name(size), LONGEST_TIMESTAMP), heads[size].note.encode()
+            )
+        except (Invalid, Undecidable) as error:
+            raise Undecidable(f"{timestamp_name(size)} is no timestamp of its head: {error}") from error
+        room += len(packer.compress(stored))
     room += len(packer.flush())
-    if room > LONGEST_TIMESTAMP // 2 + BYTES_OF_A_TOKEN * len(sizes):
+    if room > LONGEST_TIMESTAMP // 2 + BYTES_OF_A_TIMESTAMP * len(sizes):
         raise Undecidable(
-            f"the files under timestamps/ hold {room:,} bytes that do not repeat, which is more than tokens "
-            "need; ask the trainer what they are"
+            f"the files under timestamps/ hold {room:,} bytes that do not repeat, which is more than "
+            "timestamps need; ask the trainer what they are"
         )

@@ -21,16 +21,19 @@ def date_notes(result: Result) -> Iterator[Note]:
 
 
 def _timestamps(facts: TimestampFacts) -> str:
-    tokens = counted(facts.tokens, "timestamp token")
+    stamps = counted(facts.tokens, "timestamp")
     if facts.valid is None:
-        return f"Not checked: {tokens} of {facts.bytes:,} bytes, since the auditor gave no --timestamp-root."
+        return (
+            f"Not checked: who signed {stamps} of {facts.bytes:,} bytes, since the auditor gave no "
+            "--timestamp-root."
+        )
     if not facts.tokens:
-        return "No timestamp token came with this log. That is no fault."
+        return "No timestamp came with this log. That is no fault."
     holds = "holds" if facts.valid == 1 else "hold"
-    text = f"Of {tokens}, {facts.valid:,} {holds} under the auditor's root {listing(facts.roots)}."
+    text = f"Of {stamps}, {facts.valid:,} {holds} under the auditor's root {listing(facts.roots)}."
     if facts.valid < facts.tokens:
         text += " The others prove nothing: they are damaged, or come from another authority."
-    return f"{text} The tokens take {facts.bytes:,} bytes, not all of which an authority signs."
+    return f"{text} The timestamps take {facts.bytes:,} bytes, not all of which an authority signs."
 
 
 def _witness(witness: WitnessFacts, run: RunFacts) -> str:

@@ -107,6 +107,21 @@ def test_the_successor_s_certificate_shows_a_return_that_its_site_hides(company,
     assert answer(receipt, auditor_page(auditor, heir.take_back("ann").certificate()), 1)[0] == "returned"
 
 
+@pytest.mark.parametrize("audited", ["between", "newest"])
+def test_a_certificate_shows_a_return_that_a_log_in_between_hides(company, auditor, audited):
+    receipt = company.idle(20).ask("ann")
+    between, newest = (Company(company.site, random=letter * 32) for letter in (b"r", b"s"))
+    company.release().log(Retirement(RELEASED, between.scribe.origin, public_key(KEY))).publish()
+    between.release().take_back("ann").log(Retirement(RELEASED, newest.scribe.origin, public_key(KEY)))
+    index = between.publish() / "index.json"
+    edit_json(index, entries=json.loads(index.read_text())["entries"][1:])
+    newest.release().publish()
+    assert answer(receipt, auditor_page(auditor, newest.certificate()))[1]["status"] == "honoured"
+    listing = {"earlier_returns": {between.scribe.origin: between.returns}, "date": "2026-06-01"}
+    certificate = between.certificate() if audited == "between" else newest.certificate(**listing)
+    assert answer(receipt, auditor_page(auditor, certificate), 1)[0] == "returned"
+
+
 def test_a_stranger_s_certificate_accuses_nobody(company):
     receipt, fork = company.ask("ann"), Company(company.site).idle(4)
     company.release().publish()

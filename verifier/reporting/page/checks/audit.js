@@ -3,9 +3,11 @@ import { hex } from "../encoding/bytes.js";
 import { attempt } from "../encoding/faults.js";
 import { continues, returnOf } from "./request.js";
 
-/** Every entry of a successor's log is later than the request. */
-export const certifiedReturn = (said, { head, index, request }) =>
-  returnOf({ index: said.head.origin === head.origin ? index : 0, request }, said.returns);
+/** In the receipt's own log or one of its `successors`, every entry of which is later than the request. */
+export const certifiedReturn = (said, { head, index, request, successors }) =>
+  [head.origin, ...successors]
+    .map((origin, i) => returnOf({ index: i ? 0 : index, request }, said.returnsByOrigin.get(origin) ?? []))
+    .find(Boolean);
 
 /**
  * `company` are the company's keys and `auditor` is the trusted one, if any. `log` is there if it holds the request.

@@ -58,14 +58,9 @@ async function examine(receipt, all, given) {
   const facts = { ...describe(receipt), named: given.named, unread: {}, ...logged.value };
   if (logged.fault)
     Object.assign(facts, { log: "unsettled", reason: whyUnsettled(logged.fault, shown.file) });
-  // An audit of the newest log confirms nothing about this request, but its bad news counts.
-  const latest = facts.successor ? await certificateOf(facts.successor, given) : {};
-  const isBad =
-    latest.said &&
-    latest.said.head.origin === facts.successor &&
-    (BAD_VERDICTS.includes(latest.said.verdict) ||
-      (!facts.returned && certifiedReturn(latest.said, receipt)));
-  const audited = isBad ? latest : own;
+  const asked = { ...receipt, last: facts.last_entry ?? receipt.index, successors: facts.successors ?? [] };
+  const worse = await badNewsOf(asked, facts.returned, given);
+  const audited = worse ?? own;
   facts.fetched = [shown.host, audited.host].filter(Boolean);
   facts.site = shown.host ?? null;
 
@@ -81,9 +76,8 @@ async function examine(receipt, all, given) {
     return { facts: { genuine: false, other_key: true, unread: {} }, used: [shown.file] };
   }
   facts.key_pinned = roles.pinned;
-  const holding = facts.log === "holds" && !isBad && log;
-  const origin = isBad ? facts.successor : receipt.head.origin;
-  const asked = { ...receipt, last: facts.last_entry ?? receipt.index };
+  const holding = facts.log === "holds" && !worse && log;
+  const { origin } = (worse?.said ?? receipt).head;
   if (audited.said) Object.assign(facts, await auditOf(audited.said, roles, asked, origin, holding));
   else if (audited.fault instanceof Invalid) facts.mismatch = "altered";
   else if (audited.fault) facts.unread.certificate = audited.fault.message;
@@ -94,6 +88,23 @@ async function examine(receipt, all, given) {
   if (fault) facts.unread.schema = fault.message;
   if (rows.fault) facts.unread.rows = rows.fault.message;
   return { facts: { ...facts, ...rows.facts }, schema, used: [shown.file, audited.file, ...rows.used] };
+}
+
+/**
+ * An audit of a later log confirms nothing about this request, but its bad news counts. Of a log in between,
+ * whose model is erased, only a return that the trusted auditor saw still matters.
+ */
+async function badNewsOf(receipt, isReturned, given) {
+  for (const origin of [...receipt.successors].reverse()) {
+    const audited = await certificateOf(origin, given);
+    if (audited.said?.head.origin !== origin) continue;
+    const { key, verdict } = audited.said;
+    const isBack = !isReturned && certifiedReturn(audited.said, receipt);
+    const isTrusted = given.auditorKey ? key === given.auditorKey : given.keys.includes(key);
+    const isNewest = origin === receipt.successors.at(-1);
+    if (isNewest ? isBack || BAD_VERDICTS.includes(verdict) : isBack && isTrusted) return audited;
+  }
+  return null;
 }
 
 /** Only names that the signature covers say whose receipt it is. Without an `asker`, anyone can edit `ids`. */

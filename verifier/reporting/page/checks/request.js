@@ -42,7 +42,7 @@ async function returnIn(log, receipt) {
 
 /** Through each log that a retirement names. `open(origin, key)` gives that log, or nothing. */
 async function followSuccessors({ request }, first, open) {
-  const facts = { successor: null, later_keys: [] };
+  const facts = { successor: null, successors: [], later_keys: [] };
   for (let log = first, count = 0; log.retirement; count++) {
     await prove(log, log.retirement);
     const { successor, key } = log.retirement;
@@ -51,6 +51,7 @@ async function followSuccessors({ request }, first, open) {
     if (!(log = await open(successor, key))) return { log: "unsettled", moved: true };
     Object.assign(facts, {
       successor,
+      successors: [...facts.successors, successor],
       replaced: true,
       later_keys: [...facts.later_keys, ...log.keys.map(hex)],
     });

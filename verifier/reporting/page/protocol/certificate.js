@@ -8,6 +8,7 @@ import { parseHead } from "./heads.js";
 
 const HEX_DIGEST = is.matching(/^[0-9a-f]{64}$/);
 const DIGESTS = is.optional(is.list(HEX_DIGEST), []);
+const RETURNS = is.list(is.some({ index: is.integer(), date: is.date, askers: DIGESTS }));
 const CERTIFICATE = is.message({
   format: is.text,
   statement: is.map,
@@ -29,7 +30,8 @@ export const STATEMENT_FIELDS = {
   qualifiers: is.optional(is.list(is.text), []),
   names: is.optional(is.some({ auditor: is.optional(is.text) }), {}),
   key_pinned: is.optional(is.flag, false),
-  returns: is.optional(is.list(is.some({ index: is.integer(), date: is.date, askers: DIGESTS })), []),
+  returns: is.optional(RETURNS, []),
+  earlier_returns: is.optional(is.map, new Map()),
   unfinished: DIGESTS,
   reason: is.optional(is.text),
   // The page reads none of these. What they mean for the verdict stands in the qualifiers and the notes.
@@ -53,10 +55,13 @@ export async function openCertificate(bytes) {
   }
   const said = is.some(STATEMENT_FIELDS)(stored.statement, "the certificate");
   need(stored.format === `poul-certificate/${said.version}`, "it was changed after it was signed");
+  const head = parseHead(said.head);
+  const earlier = [...said.earlier_returns].map(([origin, own]) => [origin, RETURNS(own, "the certificate")]);
   return {
     ...said,
     key: stored.key,
-    head: parseHead(said.head),
+    head,
+    returnsByOrigin: new Map([...earlier, [head.origin, said.returns]]),
     qualifiers: said.version > 1 ? said.qualifiers : inferred(said),
   };
 }
