@@ -5,7 +5,8 @@
 A recorded step draws its rows, prepares them and trains; each 100th also digests the state and writes it.
 The plain loop indexes tensors that were normalised beforehand. The sides take turns, and each ratio is the
 median over the turns. Times are processor time, so waiting for the disk is left out. "products" is the share
-of the portable step that goes to float64 products. `--case lora-adam` downloads DistilGPT-2, and needs peft.
+of the portable step that goes to float64 products, and "ema" that step with a moving average over one without.
+`--case lora-adam` downloads DistilGPT-2, and needs peft.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from msgspec.structs import replace
 from torch import nn
 
 from poul.capture import capture
@@ -28,9 +30,10 @@ from poul.engine.network.context import controlled
 from poul.engine.network.learner import NetworkLearner
 from poul.fast.network.learner import FastLearner
 from poul.fast.network.script import KernelCall, Script
-from poul.protocol.files.tensors import dump_tensors, tensors_digest
+from poul.protocol.files.tensors import tensors_digest
 from poul.protocol.layout import Field, Layout
 from poul.protocol.plan import NATIVE, PORTABLE, ParameterGroup, Plan
+from poul.store.evidence.tensor_files import file_parts
 
 BATCH, SEGMENT, RECORDS, KEY = 64, 100, 6400, bytes(32)
 TEXTS, TOKENS = 4, 64  # a batch for the language model
@@ -153,7 +156,7 @@ def checkpoint_seconds(learner):
         started = time.process_time()
         state = learner.state()
         tensors_digest(state)
-        file.write(dump_tensors(state))
+        file.writelines(file_parts(state))
         file.flush()
         os.fsync(file.fileno())
         return time.process_time() - started
@@ -205,6 +208,7 @@ def measure(case, layout, rows, seconds, device="cpu"):
     }
     if device == "cpu":
         learners["portable"] = FastLearner(program, portable, base)
+        learners["averaging"] = FastLearner(program, replace(portable, ema=0.999), base)
     for learner in learners.values():
         learner.initialise(KEY, 0)
         learner.fit(lambda: [rows])
@@ -247,12 +251,15 @@ def main():
     arguments = parser.parse_args()
     records = fashion(arguments.fashion_mnist)
     rows = records.rows()[:RECORDS]
-    print(f"{'case':18} {'plain step':>11} {'native':>7} {'reference':>10} {'portable':>9} {'products':>9}")
+    print(
+        f"{'case':18} {'plain step':>11} {'native':>7} {'reference':>10} {'portable':>9} {'products':>9} {'ema':>6}"
+    )
     for case in arguments.case or CASES[:-1]:
         with controlled():
             plain, ratios, shares = measure(case, records.layout, rows, arguments.seconds)
         costs = f"{ratios['native']:6.2f}x {ratios['reference']:9.2f}x {ratios['portable']:8.2f}x"
-        print(f"{case:18} {plain * 1e3:8.2f} ms {costs} {shares['multiply']:9.0%}", flush=True)
+        ema = ratios["averaging"] / ratios["portable"]
+        print(f"{case:18} {plain * 1e3:8.2f} ms {costs} {shares['multiply']:9.0%} {ema:5.2f}x", flush=True)
         if arguments.profile:
             print("   ", ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common(8)))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -16,6 +16,8 @@ from poul.protocol.wire import Message, Name, Natural, Positive
 Dtype = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"]
 Role = Literal["input", "target", "weight", "offset"]
 Task = Literal["classification", "multilabel", "regression", "custom"]
+
+_STORED_AS: dict[str, np.dtype[Any]] = {name: np.dtype(name).newbyteorder("<") for name in get_args(Dtype)}
 
 # The name of the one input that a `joined` layout gives the model.
 JOINED = "inputs"
@@ -61,7 +63,7 @@ class Field(Message, frozen=True):
 
     @property
     def stored_as(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return _STORED_AS[self.dtype]
 
     @property
     def nbytes(self) -> int:
@@ -136,9 +138,8 @@ class Layout(Message, frozen=True):
         """Each field as a fresh, contiguous array of shape (records, *field.shape)."""
         arrays, start = {}, 0
         for field in self.fields:
-            block = rows[:, start : start + field.nbytes].copy()
+            block = rows[:, start : (start := start + field.nbytes)].copy()
             arrays[field.name] = block.view(field.stored_as).reshape(len(rows), *field.shape)
-            start += field.nbytes
         return arrays
 
     def join(self, arrays: Mapping[str, ArrayLike]) -> Bytes:

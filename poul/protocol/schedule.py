@@ -77,7 +77,7 @@ class Schedule:
         """By member, whether it only judges the training. An owner is held out in all stages or in none."""
         return self.owners < np.uint64(int(self.plan.holdout * 2**64))
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return stage_steps(self.plan, len(self.members), self.newest)
 

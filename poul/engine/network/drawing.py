@@ -94,4 +94,5 @@ def _spread_by_weight(members: Indices, weights: Array) -> Indices:
     whole, rest = divmod(int(ends[-1]), count)
     numbers = np.arange(count, dtype=np.uint64)
     marks = numbers * np.uint64(whole) + numbers * np.uint64(rest) // np.uint64(count)
-    return members[ends.searchsorted(marks, "right")]
+    spread: Indices = members[ends.searchsorted(marks, "right")]
+    return spread

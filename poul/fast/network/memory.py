@@ -42,12 +42,21 @@ class Memory:
     def __init__(self, derived: dict[object, Any] | None = None) -> None:
         self._blocks: list[Array] = []
         self._free: list[Array] = []
+        self._inherited: set[int] = set()  # the ids of the blocks that earlier scripts made
         self._kept: dict[int, Any] = {}
         self.derived = {} if derived is None else derived  # from frozen weights, for all who share this
 
+    def begin_script(self) -> None:
+        """A script for shorter texts then fits into the blocks of one for longer texts, and adds none."""
+        self._inherited = set(map(id, self._blocks))
+
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        fitting = [i for i, block in enumerate(self._free) if size <= len(block) <= SLACK * size]
+        fitting = [
+            i
+            for i, block in enumerate(self._free)
+            if size <= len(block) and (len(block) <= SLACK * size or id(block) in self._inherited)
+        ]
         if fitting:  # of equal blocks, the latest is likeliest to be in the cache
             block = self._free.pop(min(reversed(fitting), key=lambda i: len(self._free[i])))
         else:

@@ -28,6 +28,7 @@ class Script:
     def __init__(self, threads: int = 1, memory: Memory | None = None) -> None:
         """Scripts may share a memory if each runs to its end before another starts."""
         self.threads, self.memory = threads, memory or Memory()
+        self.memory.begin_script()
         self.calls: list[KernelCall | Action] = []
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:

@@ -14,7 +14,7 @@ from poul.engine.network.learner import NetworkLearner
 from poul.engine.network.program.graph import Node
 from poul.engine.network.program.tensors import Init, StoredTensor
 from poul.engine.network.recipe import NetworkRecipe
-from poul.fast import compiling
+from poul.fast import compiling, notices
 from poul.fast.network import selftest
 from poul.fast.network.learner import FastLearner
 from poul.fast.network.operators.table import FUSED
@@ -176,7 +176,7 @@ def test_a_step_that_cannot_be_planned_is_left_to_the_reference(monkeypatch):
 
 def test_without_a_cache_a_kernel_is_compiled_anyway_and_poul_says_so(monkeypatch, caplog):
     monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
-    for once in (compiling._warn_of_no_cache, compiling._announce):
+    for once in (notices.warn_of_no_cache, notices.announce_compiling):
         once.cache_clear()
     with pytest.warns(UserWarning, match="cannot be cached"):
         assert compiling.entry(lambda: None, "void()").address

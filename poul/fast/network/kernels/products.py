@@ -30,6 +30,7 @@ from poul.fast.network.kernels.lanes import (
 TILE, TILE_PANELS = (8, 2) if has_wide_registers() else (6, 1)
 ROW_PANELS = 4  # the same for a matrix of one row
 # A block of the result, and the terms that are added to it at a time. They are sized for the caches.
+# A block of fewer panels may have so many more rows.
 MOST_ROWS, MOST_PANELS, DEPTH = 8 * TILE, 16, 256
 
 
@@ -144,7 +145,7 @@ def multiply(
                 count, spacing = (ROW_PANELS, WIDTH) if lone else (count, TILE * WIDTH)
                 right = at(b, (matrix * panels + left + panel) * panel_size)
                 for i in range(0, height, TILE):
-                    tile = at(sums, (i * MOST_PANELS + panel * TILE) * WIDTH if terms > DEPTH else 0)
+                    tile = at(sums, (i * width + panel * TILE) * WIDTH if terms > DEPTH else 0)
                     own, some = at(a_rows, top + i), min(TILE, height - i)
                     if lone:
                         _add_row(tile, a, own, some, a_terms, right, panel_size, b_terms, start, stop)

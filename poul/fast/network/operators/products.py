@@ -25,6 +25,7 @@ from poul.fast.network.script import PIECES_PER_THREAD, Once, Script
 T = TypeVar("T")
 
 TERMS_PER_ELEMENT = 4  # so many terms of a product take as long as writing an element
+NARROW = 4 * WIDTH  # the panels of so few columns are read from their rows as quickly as from a copy
 
 
 class Panels(NamedTuple):
@@ -37,6 +38,9 @@ class Panels(NamedTuple):
 def as_panels(script: Script, x: Array, unit: Array, bits: int, stacked: int = 0) -> Panels:
     """The first `stacked` axes of `x` count the matrices, the last the columns, the others the terms."""
     stack, terms, columns = x.shape[:stacked], x.shape[stacked:-1], x.shape[-1]
+    if not stacked and columns <= NARROW and not columns % WIDTH and steps(x)[-1] == 1:
+        exact.to_grid(script, x, unit, bits, rows := script.empty(x.shape))
+        return Panels(rows.reshape(1, -1, columns // WIDTH, WIDTH).swapaxes(1, 2), columns)
     panels = script.empty((*stack, -(-columns // WIDTH), *terms, WIDTH))
     target, whole = np.moveaxis(panels, stacked, -2), columns // WIDTH
     pair = x, np.broadcast_to(unit, x.shape)
@@ -77,7 +81,8 @@ def multiply(
     assert len(terms) == len(a_terms) and 0 <= terms.min() <= terms.max() < depth
     rows = len(a_rows) // matrices
     height, width, items = _blocks(matrices, rows, panels, script.threads)
-    sizes, right = (rows, b.columns, len(terms), height, width), (b.values, terms * WIDTH, depth * WIDTH)
+    sizes, is_packed = (rows, b.columns, len(terms), height, width), b.values.flags.c_contiguous
+    right = (b.values, terms * WIDTH, depth * WIDTH) if is_packed else (b.values, terms * b.columns, WIDTH)
     targets = (y, None) if y.dtype == np.float32 else (None, y)
     work = y.size * (1 + len(terms) // TERMS_PER_ELEMENT)
     script.call(products.multiply, items, work, *sizes, a, a_rows, a_terms, *right, bias, *targets, y_rows)
@@ -87,6 +92,8 @@ def multiply(
 def _blocks(matrices: int, rows: int, panels: int, threads: int) -> tuple[int, int, int]:
     """The largest blocks of which every thread gets several: their rows, their panels, and their number."""
     height, width = products.MOST_ROWS, products.MOST_PANELS
+    while width >= 2 * max(panels, NARROW // WIDTH):  # a taller block reads both operands less often
+        height, width = 2 * height, width // 2
     while True:
         items = matrices * -(-rows // height) * -(-panels // width)
         if threads == 1 or items >= PIECES_PER_THREAD * threads or (height, width) == (products.TILE, 1):
