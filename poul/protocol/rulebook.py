@@ -252,7 +252,8 @@ class Rulebook:
         """The stages of the latest release, by shard and in order."""
         if self._live is None:
             chains = [self._ancestry(last) for last in (self.release.stages if self.release else ())]
-            self._live = {self.stages[c[0]].shard: list(self._scheduled(c, self.served)) for c in chains}
+            scheduled = (self._scheduled(chain, self.served) for chain in chains)
+            self._live = {stages[0].entry.shard: stages for stages in scheduled}
         return self._live
 
     @property
@@ -269,11 +270,11 @@ class Rulebook:
 
         later = (index for index in self.stages if index >= first)
         for (_, size), indices in groupby(sorted(later, key=members_of), members_of):
-            yield from self._scheduled(list(indices), size)
+            yield from self._scheduled({index: self.stages[index] for index in indices}, size)
 
-    def _scheduled(self, indices: list[int], size: int) -> Iterator[LoggedStage]:
+    def _scheduled(self, entries: dict[int, Stage], size: int) -> list[LoggedStage]:
         """The members are only looked up once a schedule is asked for."""
-        membership, shard = self.membership, self.stages[indices[0]].shard
+        membership, shard = self.membership, next(iter(entries.values())).shard
 
         @cache
         def members() -> tuple[Positions, Indices, Lots]:
@@ -288,13 +289,13 @@ class Rulebook:
                 self.plan, shard, entry.slice, entry.key, own, lots=lots[:count], newest=count - older
             )
 
-        return (LoggedStage(index, self.stages[index], derive) for index in indices)
+        return [LoggedStage(index, entry, derive) for index, entry in entries.items()]
 
-    def _ancestry(self, last: int) -> list[int]:
-        chain = [last]
-        while (parent := self.stages[chain[-1]].parent) is not None:
-            chain.append(parent)
-        return chain[::-1]
+    def _ancestry(self, last: int) -> dict[int, Stage]:
+        chain = {last: (stage := self.stages[last])}
+        while (parent := stage.parent) is not None:
+            chain[parent] = stage = self.stages[parent]
+        return dict(reversed(chain.items()))
 
     def _judge_roster(self, roster: Roster, what: str) -> None:
         last, is_sealed = self.membership.last_slice, self.size < self.sealed_size

@@ -147,6 +147,11 @@ class Inspection:
             return False  # it is unchanged since it passed for another release
         return not committed or self._passes(evidence.MODEL, committed, test)
 
+    def trust_model(self, commitment: bytes) -> None:
+        """For a file that was just written with that commitment."""
+        if self._book.release and commitment == self._book.release.model:
+            self._passes(evidence.MODEL, commitment, lambda: True)
+
     def base_is_whole(self) -> bool:
         def test() -> bool:
             base = evidence_files.find_tensors(self._root / evidence.BASE) or {}

@@ -15,13 +15,14 @@ from poul.protocol import wire
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, Slice
 from poul.protocol.files.model import manifest_for, model_commitment, model_tensors
-from poul.protocol.files.tensors import Tensors, dump_tensors, released_tensors, tensors_digest
+from poul.protocol.files.tensors import Tensors, released_tensors, tensors_digest
 from poul.protocol.rulebook import LoggedStage
 from poul.protocol.samplers import Positions
 from poul.store.classes import adopt_schema, without_vanished
 from poul.store.evidence import evidence_files
 from poul.store.evidence.features import features_directory
 from poul.store.evidence.incoming import Incoming
+from poul.store.evidence.tensor_files import file_parts
 from poul.store.inspection import Inspection, Listed
 from poul.store.state import RunState
 from poul.support import disk
@@ -106,8 +107,11 @@ def _settle_model(state: RunState, inspection: Inspection) -> Iterator[str]:
         return disk.remove_all([disk.temporary_name(paths.model), paths.model])  # until the stages are mended
     manifest = _released_manifest(state, {shard: end[0] for shard, end in whole.items()})
     weights = {shard: end[1] for shard, end in whole.items()}
-    model = dump_tensors(model_tensors(manifest, weights, evidence_files.stored_base(paths.root)))
-    disk.replace(paths.model, model, mode=disk.OWNER_ONLY)
+    base = evidence_files.stored_base(paths.root)
+    disk.replace(paths.model, file_parts(model_tensors(manifest, weights, base)), mode=disk.OWNER_ONLY)
+    if not base:  # every weight has just been hashed, so the file need not be read again
+        digests = {shard: end[0].states[-1].weights for shard, end in whole.items()}
+        inspection.trust_model(model_commitment(manifest, digests))
     if inspection.model_is_current():
         yield f"{paths.model} was missing, damaged or out of date, and has been written again"
 

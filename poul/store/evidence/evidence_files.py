@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,12 +18,14 @@ from poul.protocol.digests import DigestIndex
 from poul.protocol.errors import InputError, Invalid, Undecidable
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, Slice, StateDigest
-from poul.protocol.files.tensors import Tensors, dump_tensors, load_tensors
-from poul.protocol.hashing import SALT_BYTES, Bytes, raw_bytes
+from poul.protocol.files.tensors import Tensors, load_tensors
+from poul.protocol.hashing import SALT_BYTES, Bytes
+from poul.protocol.layout import ValueType
 from poul.protocol.limits import Limits
 from poul.protocol.plan import Plan
 from poul.protocol.samplers import Positions
 from poul.protocol.schedule import Schedule
+from poul.store.evidence.tensor_files import file_parts, header
 from poul.support import disk
 from poul.support.pretrained import POINTER, Lazy, Published
 
@@ -61,23 +62,14 @@ def map_slice(path: Path, record_bytes: int) -> Slice | None:
 
 
 def write_slice(path: Path, records: Slice) -> None:
-    parts = [records.positions.astype("<u4", copy=False), records.rows, records.salts]
+    tensors = {**records.tensors(), "positions": records.positions.astype(np.uint32, copy=False)}
     disk.make_directory(path.parent, 0o700)
-    disk.replace(path, [_slice_header(*records.rows.shape), *map(raw_bytes, parts)], mode=disk.OWNER_ONLY)
+    disk.replace(path, file_parts(tensors), mode=disk.OWNER_ONLY)
 
 
 def _slice_header(count: int, record_bytes: int) -> bytes:
-    """As safetensors writes it. The library would copy all the records twice, each way."""
-    header, end = {}, 0
-    for name, dtype, shape, size in (
-        ("positions", "U32", [count], 4),
-        ("rows", "U8", [count, record_bytes], record_bytes),
-        ("salts", "U8", [count, SALT_BYTES], SALT_BYTES),
-    ):
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + count * size]}
-    text = msgspec.json.encode(header)
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
+    rows, salts = (ValueType("uint8", (count, width)) for width in (record_bytes, SALT_BYTES))
+    return header({"positions": ValueType("uint32", (count,)), "rows": rows, "salts": salts})
 
 
 def _slice_in(stored: Bytes, record_bytes: int) -> Slice | None:
@@ -215,7 +207,7 @@ def stored_base(root: Path) -> dict[bytes, NDArray[Any]]:
 
 def write_base(root: Path, base: Mapping[bytes, NDArray[Any]]) -> None:
     disk.make_directory(root / evidence.EVIDENCE, 0o700)
-    stored = dump_tensors({digest.hex(): array for digest, array in base.items()})
+    stored = file_parts({digest.hex(): array for digest, array in base.items()})
     disk.replace(root / evidence.BASE, stored, mode=disk.OWNER_ONLY)
 
 

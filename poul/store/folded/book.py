@@ -9,7 +9,7 @@ import numpy as np
 
 from poul.protocol import wire
 from poul.protocol.hashing import tagged
-from poul.protocol.log.entries import Entry, Release, Request, Seal
+from poul.protocol.log.entries import Entry, Release, Request, Seal, Stage
 from poul.protocol.log.frames import origin_of
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.samplers import Indices
@@ -37,6 +37,7 @@ class KeptRulebook(Rulebook):
 
     def __init__(self, log: Path, seal: bytes, shelf: Shelf, refolded: Callable[[], "KeptRulebook"]) -> None:
         self._shelf, self._refolded = shelf, refolded
+        self._chains: dict[int, dict[int, Stage]] = {}  # by shard, its live stages when last asked for
         super().__init__(origin_of(seal), wire.decode(seal, Seal, "the seal"), OWN_FILES)
         self.table = EntryTable(log, shelf, lambda: refolded().table)
         vars(self).update(self.table.kinds)
@@ -50,7 +51,7 @@ class KeptRulebook(Rulebook):
             self.membership = self._new_membership()
         self.table.restore(stored.entries)
         self.membership.restore(stored.members)
-        self._live = None
+        self._live, self._chains = None, {}
 
     def save(self) -> StoredBook:
         values = {name: getattr(self, name) for name in self.VALUES}
@@ -88,6 +89,12 @@ class KeptRulebook(Rulebook):
                 stages = shard_steps(self.plan, membership.slice_sizes(shard, self.size))
                 steps += [count for index, count in stages.items() if index >= first]
         return steps
+
+    def _ancestry(self, last: int) -> dict[int, Stage]:
+        """A release leaves most shards as they were, so their entries are read from the log only once."""
+        if (known := self._chains.get(shard := self.stages[last].shard)) is None or max(known) != last:
+            known = self._chains[shard] = super()._ancestry(last)
+        return known
 
     def _new_membership(self) -> KeptMembership:
         return KeptMembership(self.plan, self.seed, self._shelf, lambda: self._refolded().membership)

@@ -18,7 +18,7 @@ from poul.protocol import wire
 from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
 from poul.protocol.files.evidence import Opening, StateDigest, pack_losses
-from poul.protocol.files.tensors import Tensors, dump_tensors
+from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import SALT_BYTES
 from poul.protocol.log.entries import Machine, Release, Stage, decode_entry
 from poul.protocol.log.frames import ENTRY, frames_in
@@ -27,6 +27,7 @@ from poul.protocol.schedule import Schedule, order_digest, schedules
 from poul.store.evidence import evidence_files
 from poul.store.evidence.evidence_files import kept_steps, stem_of
 from poul.store.evidence.features import FeatureFiles
+from poul.store.evidence.tensor_files import file_parts
 from poul.store.paths import Paths
 from poul.support import disk
 from poul.trainer.train.scribe import Scribe, background_scribe
@@ -77,7 +78,7 @@ class StageRecorder(Generic[AnyLearner]):
         self.states.append(StateDigest.of(checkpoint))
         if last or schedule.plan.keep == "segments":
             name = evidence.checkpoint_name(stem_of(schedule), done)
-            disk.write(self.root / name, dump_tensors(checkpoint), mode=disk.OWNER_ONLY)
+            disk.write(self.root / name, file_parts(checkpoint), mode=disk.OWNER_ONLY)
             status = (self.root / name).stat()
             self.written[name] = status.st_size, status.st_mtime_ns
         if last:
