@@ -25,7 +25,7 @@ def task(function: Function, **options: bool) -> Function:
     chosen: dict[str, Any] = _OPTIONS | options
     compiled: Any = numba.njit(**chosen)(function)
     template = compiled.get_call_template
-    compiled.get_call_template = lambda types, named: template([*map(types.unliteral, types)], named)
+    compiled.get_call_template = lambda given, named: template([*map(types.unliteral, given)], named)
     return cast(Function, compiled)
 
 
