@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import suppress
 
 import msgpack
 
@@ -52,3 +53,18 @@ def mutate_value(data, random, words=()):
         return json.dumps(document).encode() if textual else msgpack.packb(document)
     except (IndexError, TypeError, OverflowError, RecursionError, msgpack.UnpackException) as error:
         raise ValueError("not a document with values") from error
+
+
+def harmed(data, random, words=()):
+    """Other bytes: one value is changed if it is a document, or else a bit, a stretch or the length."""
+    while True:
+        start = random.randrange(len(data))
+        before, after = data[:start], data[start + random.choice([1, 4, 32, 512]) :]
+        flipped = before + bytes([data[start] ^ 1 << random.randrange(8)]) + data[start + 1 :]
+        stretch = len(data) - len(before) - len(after)
+        overwritten = [before + filling + after for filling in (bytes(stretch), random.randbytes(stretch))]
+        changed = random.choice([flipped, flipped, *overwritten, before, before + after, data + data[start:]])
+        with suppress(ValueError):
+            changed = mutate_value(data, random, words) if random.random() < 0.6 else changed
+        if changed != data:
+            return changed

@@ -2,6 +2,9 @@
 
 import random
 
+import pytest
+
+from poul import InputError
 from poul.store.register.journal import START, Asked, Journal, KeyAdded, TakenBack
 
 EVENTS = [
@@ -21,3 +24,9 @@ def test_every_cut_flip_and_splice_keeps_exactly_the_events_before_it(tmp_path):
         for rest in (b"", flipped + whole[at + 1 :], flipped + draw.randbytes(draw.randrange(99))):
             journal.path.write_bytes(whole[:at] + rest)
             assert [event for event, _ in journal.read()] == EVENTS[: sum(end <= at for end in ends)]
+
+
+def test_an_event_of_a_later_release_is_not_passed_over(tmp_path):
+    (journal := Journal(tmp_path / "journal")).append([{"kind": "later", "id": bytes(16)}], START)
+    with pytest.raises(InputError, match="upgrade poul"):
+        journal.end()

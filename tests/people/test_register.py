@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import stat
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,8 @@ import poul
 import verifier
 from poul.protocol.log.frames import read_log
 from poul.store.people.intake import Intake
+from poul.store.register.directory import RegisterDirectory
+from poul.store.register.journal import Asked, new_id
 from poul.store.writer import Access, Writer
 from poul.trainer.people import entries
 from tests.people.histories import run_history
@@ -308,6 +312,26 @@ def test_the_variable_names_the_register(shop, monkeypatch):
     record("orders.csv", "third", *OWNED)
     cli("forget", "--owner", 3)
     assert gone("third", 60) == gone("returns", 60) == {6, 7}
+
+
+@pytest.mark.parametrize("is_decay", [False, True])
+def test_damage_to_the_registers_tables_lets_nobody_in(shop, is_decay):
+    forget("--owner", 3)
+    before = (tables := Path("people/lookup.sqlite")).stat()
+    with closing(sqlite3.connect(tables)) as database, database:
+        database.execute("UPDATE OR IGNORE marks SET hash = randomblob(16)")
+    if is_decay:
+        os.utime(tables, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert "lookup.sqlite is damaged" in cli("status", "returns", "--check", code=2).stdout
+        cli("repair", "returns")
+    assert cli("sync", "returns", "orders.csv", "--json")["kept_out"] == 2
+
+
+def test_an_open_register_goes_on_after_another_process_has_made_its_tables_again(shop):
+    people = RegisterDirectory(Path("people")).people()
+    cli("repair", "returns")
+    people.append([event := Asked(new_id())])
+    assert people.knows(event.id)
 
 
 def test_a_register_takes_only_runs_with_owners_and_lies_outside_them():

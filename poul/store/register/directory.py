@@ -29,6 +29,7 @@ class RegisterDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.journal = Journal(self.path / "people")
+        self.tables = self.path / "lookup.sqlite"
         self._runs, self._moved = self.path / "runs", self.path / "moved"
 
     def exists(self) -> bool:
@@ -62,10 +63,10 @@ class RegisterDirectory:
         return filelock.FileLock(self.path / "lock", is_singleton=True, poll_interval=POLL_SECONDS)
 
     def people(self) -> People:
-        return People(self.journal, self.path / "lookup.sqlite")
+        return People(self.journal, self.tables)
 
     def people_to_read(self) -> People:
-        return People.copied(self.journal, self.path / "lookup.sqlite")
+        return People.copied(self.journal, self.tables)
 
     def places(self) -> dict[str, Path]:
         """By origin, where each run was last at work. A `record` that failed before its seal is left out."""

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from poul.protocol.errors import InputError
 from poul.protocol.hashing import tagged
 from poul.support import disk
 
@@ -106,7 +107,10 @@ class Journal:
                 stored, checksum = file.read(min(length, size)), file.read(CHECKSUM_BYTES)
                 if checksum != _checksum(cursor.checksum, stored):
                     return
-                event = _DECODER.decode(stored)
+                try:
+                    event = _DECODER.decode(stored)
+                except msgspec.DecodeError as error:
+                    raise InputError(f"{self.path} was written by a newer poul; upgrade poul") from error
                 yield event, (cursor := Cursor(file.tell(), checksum, event.id))
 
     def end(self, cursor: Cursor = START) -> Cursor:

@@ -1,4 +1,4 @@
-"""Where a run stands: what is pending and by when, what serving it costs, stale exports, and damage."""
+"""Where a run stands: what is pending and by when, what honouring it costs, stale exports, and damage."""
 
 import errno
 import os
@@ -186,6 +186,8 @@ def _damage_to_people(state: RunState, enrolment: Enrolment) -> Iterator[Damage]
     if not enrolment.has_link:
         return  # a run of an earlier release, which its next command migrates
     yield from (Damage(str(path), "is missing or damaged", mends, True) for path in enrolment.file.faulty)
+    if (register := enrolment.register) and register.people_to_read().has_decayed():
+        yield Damage(str(register.tables), "is damaged", mends, True)
     applied = state.notes.applied or enrolment.link.since
     journals = [enrolment.journal, *([enrolment.register.journal] if enrolment.register else [])]
     whole = [journal for journal in journals if applied.length <= journal.end().length == journal.size()]
