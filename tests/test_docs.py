@@ -1,10 +1,4 @@
-import json
-import os
 import re
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -12,7 +6,7 @@ import pytest
 from poul.cli import COMMANDS, main
 from poul.learners.settings import SHARED
 from poul.learners.table import BESIDE_SETTINGS, families
-from tests.browser import ask_page, can_ask_page
+from tests.manual.pages import MANUAL
 from tests.places import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -34,60 +28,6 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def run_script(script):
-    """The service gets a free port, and is stopped even if a command fails."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        script = script.replace("8080", str(probe.getsockname()[1]))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return subprocess.run(
-        ["bash", "-euc", f"trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT\n{script}"],
-        env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
-        capture_output=True,
-        text=True,
-        timeout=1800,
-    )
-
-
-def blocks(page, language, *headings):
-    """The page's code in that language: all of it, or that under these headings."""
-    text = (DOCS / page).read_text("utf-8")
-    sections = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL))
-    chosen = "".join(sections[heading] for heading in headings) or text
-    return re.findall(rf"```{language}\n(.*?)```", chosen, re.DOTALL)
-
-
-def side(diff, sign):
-    """One of the two scripts that a diff shows, as a command."""
-    script = "".join(line[1:] for line in diff.splitlines(keepends=True) if line[0] in (" ", sign))
-    return f"python - <<'END'\n{script}END\n"
-
-
-def test_the_manuals_commands_run(tmp_path):
-    """Each page goes on with the guide's run."""
-    audits = ["Verify a release", "See fewer records: a challenge", "Write a report and a certificate"]
-    commands = [
-        *blocks("guide.md", "sh"),
-        *blocks("auditing.md", "sh", *audits, "Audit again"),
-        *blocks("service.md", "sh"),
-        *(side(diff, sign) for diff in blocks("guide.md", "diff") for sign in "-+"),
-        "poul verify trees\npoul verify network",
-    ]
-    done = run_script("\n".join(commands))
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert len(re.findall(r"^accept", done.stdout, re.MULTILINE)) == 8, done.stdout
-    left_out, without_url = re.findall(r"Warning: (.*)", done.stderr)
-    assert "6 records of people who asked" in left_out and "--url" in without_url
-    assert json.loads((tmp_path / "certificate.json").read_text()) and (tmp_path / "report.html").exists()
-    assert len(list((tmp_path / "receipts").iterdir())) == 5
-    assert Path("deployed.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
-    if can_ask_page():
-        rows = Path("orders.csv").read_text().splitlines(keepends=True)
-        Path("mine.csv").write_text("".join([rows[0], *(row for row in rows if ",c42," in row)]))
-        files = ("receipt.json", "log.bin", "mine.csv", "certificate.json", "auditor.key.pub")
-        seen = ask_page(*files, url=(tmp_path / "check.html").as_uri())
-        assert seen.tone == "yes" and seen.facts["covers"], seen.text
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     assert [target for target, _ in links(page) if not target.exists()] == []
@@ -96,14 +36,34 @@ def test_links_lead_somewhere(page):
     ] == []
 
 
-@pytest.mark.parametrize("page", PAGES[:1] + sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
-def test_the_commands_that_a_page_shows_have_those_options(page):
-    """This also covers those that need a database, a hub or an authority, and so cannot run here."""
-    text, context = page.read_text("utf-8").replace("\\\n", " "), click.Context(main)
-    for name, rest in re.findall(r"(?:^|^\$ |`)poul ([a-z-]+)( [^`#\n]*)", text, re.MULTILINE):
-        if options := re.findall(r" (--[a-z-]+)", rest):
-            known = {flag for each in main.get_command(context, name).params for flag in each.opts}
-            assert [option for option in options if option not in known] == [], name
+def shown_commands(path):
+    """In code blocks, in the text, and in the messages of a module. Each comes as its words."""
+    text = path.read_text("utf-8").replace("\\\n", " ").partition("\n## 0.2\n")[0]
+    text = re.sub(r'"\n +f?"', "", text)
+    return [found.split() for found in re.findall(r"(?:^|^\$ |`)poul ([a-z][^`#|\n]*)", text, re.MULTILINE)]
+
+
+def options_of(command):
+    flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    names = command.list_commands(None) if isinstance(command, click.Group) else ()
+    return flags.union(["--help"], *(options_of(command.get_command(None, name)) for name in names))
+
+
+def test_every_command_that_a_page_or_a_message_names_exists_with_those_options():
+    sources = [path for package in ("poul", "verifier") for path in (ROOT / package).rglob("*.py")]
+    known, wrong = {name: options_of(main.get_command(None, name)) for name in COMMANDS}, []
+    for path in [*PAGES, *sources]:
+        for name, *words in shown_commands(path):
+            if name in known:
+                wrong += [(path.name, name, w) for w in words if w[:2] == "--" and w not in known[name]]
+            elif f"`poul {name}" in path.read_text("utf-8"):
+                wrong.append((path.name, name))
+    assert wrong == []
+
+
+def test_every_option_that_the_manual_names_by_itself_exists():
+    named = {flag for page in MANUAL for flag in re.findall(r"`(--[a-z][a-z0-9-]*)", prose(page))}
+    assert named - options_of(main) <= {"--env-manager"}  # MLflow's
 
 
 def test_every_command_and_setting_is_listed():

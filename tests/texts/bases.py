@@ -36,8 +36,8 @@ def encoder(directory):
     return directory
 
 
-def decoder(directory):
-    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 16, "initializer_range": 0.3}
+def decoder(directory, positions=16):
+    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": positions, "initializer_range": 0.3}
     config = transformers.GPT2Config(vocab_size=len(WORDS), bos_token_id=END, eos_token_id=END, **sizes)
     torch.manual_seed(0)
     transformers.GPT2LMHeadModel(config).save_pretrained(directory)
