@@ -1,4 +1,4 @@
-"""A weekly job: serve the requests, follow the table, and export the proof. It is safe to run twice.
+"""A weekly job: honour the requests, follow the table, and export the proof. It is safe to run twice.
 
     python weekly_job.py RUN TABLE REQUESTS OUT [options of `poul sync`]
 
@@ -22,12 +22,12 @@ def weekly_job(run: str, table: str, requests: str, out: Path, *options: str) ->
     receipts = ["--receipts", out / "receipts"]
     # Someone who is not in the table yet gets a receipt too, and stays out when they arrive.
     logged = poul("forget", run, "--owners-from", requests, "--ignore-unknown", "--defer", *receipts)
-    synced = poul("sync", run, table, *options)  # one training serves the requests and the changes
+    synced = poul("sync", run, table, *options)  # one training covers the requests and the changes
     # It has nothing left to do, unless the table was refused or the register has other runs.
-    served = poul("forget", run, *receipts)
+    honoured = poul("forget", run, *receipts)
     exported = poul("export", run, "--out", out / "export.zip")
     published = poul("publish", run, "--out", out / "site")
-    return all([logged, synced, served, exported, published])
+    return all([logged, synced, honoured, exported, published])
 
 
 if __name__ == "__main__":

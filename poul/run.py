@@ -193,7 +193,7 @@ class Run:
         similar_names: Similar | None = None,
         **compute: Unpack[Compute],
     ) -> Outcome:
-        """Log a request and write a receipt for each person; unless deferred, serve all that is pending.
+        """Log a request and write a receipt for each person; unless deferred, honour all that is pending.
 
         It reaches every run of the register. `aliases` go by column, and `rows` are for a run without ids.
         With `dry_run`, the outcome's `matched` and `owed_steps` say what it would take.
@@ -220,7 +220,7 @@ class Run:
         defer: bool = False,
         **compute: Unpack[Compute],
     ) -> Outcome:
-        """Append the records to the open last slice, and train it. That also serves pending requests."""
+        """Append the records to the open last slice, and train it. That also honours pending requests."""
         metadata = RecordMetadata(ids, owners, aliases=aliases, weights=weights)
 
         def read() -> Records:

@@ -4,13 +4,18 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from poul.cli.output import existing_file, existing_path
+from poul.cli.passphrase import ask_passphrase
 from poul.cli.repeats import by_name
 from poul.data.files import is_glob, is_url
+
+if TYPE_CHECKING:
+    from poul.data import Options, Records
+    from poul.run import Run
 
 Command = Callable[..., Any]
 
@@ -149,3 +154,15 @@ def file_options(command: Command) -> Command:
 def snapshot_options(command: Command) -> Command:
     """`file_options`, and those that let old rows expire."""
     return _with_options(command, FILE | EXPIRY)
+
+
+def run_and_records(
+    path: Path, data: Path | str, options: "Options", key: Path | None, base: str | None
+) -> "tuple[Run, Records]":
+    """For a command that gives a run more data, which is read as the run's first was."""
+    from poul.data import read_as
+    from poul.run import Run
+    from poul.trainer.operations.proposal import for_run
+
+    run = Run.open(path, key=key, passphrase=ask_passphrase, base=base)
+    return run, read_as(data, run.schema, for_run(options, path), ids="required")

@@ -91,7 +91,7 @@ def outcome_lines(outcome: "Outcome", run: str = "RUN") -> Iterator[str]:
     if outcome.pending:
         yield (
             f"Pending: {counted(outcome.pending, 'request')}, which {counted(outcome.owed_steps, 'step')} "
-            f"will serve. Run `poul forget {run}` to do that."
+            f"will honour. Run `poul forget {run}` to do that."
         )
     elif outcome.model_digest and not outcome.owed_steps:
         yield f"Released: {counted(outcome.records, 'record')}, model digest {outcome.model_digest[:16]}."

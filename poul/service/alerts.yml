@@ -1,4 +1,4 @@
-# Prometheus' rules for `poul serve`. Scrape /metrics under the job name `poul`, with the token as the bearer.
+# Prometheus' rules for `poul serve`. Scrape /metrics under the job name `poul`, with the access token.
 groups:
   - name: poul
     rules:
@@ -11,7 +11,7 @@ groups:
         expr: poul_healthy == 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: Requests cannot be logged or batches do not run. The service's page says why.}
+        annotations: {summary: Requests cannot be logged or retraining fails. The service's page says why.}
       - alert: PoulClockIsWrong
         expr: poul_troubles{kind="clock"} > 0
         labels: {severity: critical}

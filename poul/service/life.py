@@ -185,7 +185,7 @@ class Lives:
         return {origin for (origin,) in self._state.ask(query, request)}
 
     def save(self, taken: Taken) -> None:
-        """Link it first. Its deadline may bring a batch forward."""
+        """Link it first. Its deadline may bring a retraining forward."""
         row = taken._replace(unsearched=json.dumps(taken.unsearched), unreached=json.dumps(taken.unreached))
         with self._state.changing() as database:
             database.execute(f"REPLACE INTO requests VALUES ({', '.join('?' * len(row))})", row)

@@ -9,13 +9,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from poul.service.audits import audits_of
-from poul.service.batches import start_of
 from poul.service.life import Life
+from poul.service.retrainer import start_of
 from poul.service.service import Service
 from poul.service.troubles import KINDS, Trouble, all_troubles, is_healthy
 
 OF_THE_SERVICE = {
-    "healthy": "1 if requests can be logged and batches run, as /health says.",
+    "healthy": "1 if requests can be logged and retraining works, as /health says.",
     "requests_in_progress": "Requests that are not deployed in every run.",
     "requests_overdue": "Those of them that are past their deadline.",
     "requests_held": "Those of them that have an identity which could not be looked up.",
@@ -78,10 +78,13 @@ class Metrics(Collector):
             if origin not in served and origin not in failing:
                 continue
             dues = [life.due for life in lives if origin in life.waits_for]
-            audits, batches = audits_of(service.settings.certificates, origin), service.batches.get(origin)
+            audits, retrainer = (
+                audits_of(service.settings.certificates, origin),
+                service.retrainers.get(origin),
+            )
             values = {
                 "failing": origin in failing,
-                "retraining": bool(batches and batches.doing),
+                "retraining": bool(retrainer and retrainer.doing),
                 "pending_requests": len(dues),
                 "overdue_requests": sum(origin in life.waits_for for life in overdue),
                 "deadline_seconds": start_of(min(dues)) - time.time() if dues else float("inf"),

@@ -31,8 +31,8 @@ class RunProgress(NamedTuple):
     served: int  # the size that it serves
     deploys: bool | None  # it was once served with --after-release; release 2 did not note that
     retired: bool
-    next_batch: float
-    batch_seconds: float
+    next_retraining: float
+    retraining_seconds: float
 
 
 def hashed_id(tag: str, value: str | bytes) -> str:
@@ -50,7 +50,7 @@ class Progress:
     def of(self, origin: str) -> RunProgress:
         return RunProgress(*self._state.ask("SELECT * FROM runs WHERE origin = ?", origin)[0])
 
-    def enrol(self, view: RunView, register: Path | None, first_batch: float, deploys: bool) -> RunProgress:
+    def enrol(self, view: RunView, register: Path | None, first_start: float, deploys: bool) -> RunProgress:
         """The release that a run has when it is first served counts as deployed.
 
         Not so once requests were taken, if it had an earlier model: that one may hold their people.
@@ -63,7 +63,7 @@ class Progress:
         has_taken = self._state.ask("SELECT 1 FROM requests WHERE source != ? LIMIT 1", FROM_THE_LOG)
         deployed = (0, 0) if deploys and has_taken and view.releases > 1 else (view.release, view.served)
         run = runs.get(view.origin) or RunProgress(
-            view.origin, name, place, None, None, 0, *deployed, False, False, first_batch, 0.0
+            view.origin, name, place, None, None, 0, *deployed, False, False, first_start, 0.0
         )
         run = run._replace(
             name=name,
@@ -72,7 +72,7 @@ class Progress:
             lineage=view.table,
             deploys=deploys or bool(run.deploys) or (run.deploys is None and run.release != view.release),
             retired=False,
-            next_batch=min(first_batch, run.next_batch),
+            next_retraining=min(first_start, run.next_retraining),
         )
         self._state.change(f"REPLACE INTO runs VALUES ({', '.join('?' * len(run))})", *run)
         return run
@@ -239,10 +239,10 @@ class Progress:
             ]
         )
 
-    def plan_batch(self, before: RunProgress, when: float, seconds: float | None = None) -> None:
+    def plan_retraining(self, before: RunProgress, when: float, seconds: float | None = None) -> None:
         """If someone has planned another since `before` was read, that one stands."""
         self._state.change(
-            "UPDATE runs SET next_batch = CASE next_batch WHEN ? THEN ? ELSE next_batch END, "
-            "batch_seconds = coalesce(?, batch_seconds) WHERE origin = ?",
-            *(before.next_batch, when, seconds, before.origin),
+            "UPDATE runs SET next_retraining = CASE next_retraining WHEN ? THEN ? ELSE next_retraining END, "
+            "retraining_seconds = coalesce(?, retraining_seconds) WHERE origin = ?",
+            *(before.next_retraining, when, seconds, before.origin),
         )

@@ -112,8 +112,8 @@ class ServedRegister:
             remember_authority(view.root, settings.timestamp_url)
         if settings.timestamp_root:
             remember_root(view.root, settings.timestamp_root)
-        first_batch = time.time() + settings.every
-        return self._progress.enrol(view, self.path, first_batch, bool(settings.after_release)).name
+        first_start = time.time() + settings.every
+        return self._progress.enrol(view, self.path, first_start, bool(settings.after_release)).name
 
     def names(self) -> dict[str, KnownNames]:
         """By origin. A run that has been out of reach since the start can look nothing up."""

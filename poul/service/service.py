@@ -15,7 +15,6 @@ from poul.protocol.files.evidence import EARLIER, LOG
 from poul.protocol.wording import listing
 from poul.service.arrivals import Arrivals
 from poul.service.audits import audits_of, confirmations
-from poul.service.batches import Batches
 from poul.service.callbacks import Callbacks
 from poul.service.errors import describe_error, log
 from poul.service.group import Books
@@ -23,6 +22,7 @@ from poul.service.life import Lives
 from poul.service.machine import Clock
 from poul.service.progress import Progress, RunProgress
 from poul.service.receipts import Receipts
+from poul.service.retrainer import Retrainer
 from poul.service.served import ServedRegister, ServedRun
 from poul.service.settings import DAY, HOUR, Settings
 from poul.service.signing import Signer
@@ -44,7 +44,7 @@ class Service:
         require_sqlite()
         require_compute(settings.compute)
         self.settings, self._stop = settings, threading.Event()
-        self.batches: dict[str, Batches] = {}  # by origin
+        self.retrainers: dict[str, Retrainer] = {}  # by origin
         self.left_behind: list[RunProgress] = []  # runs that are no longer served, though requests wait there
         self.faults: dict[Callable[[], None], str] = {}  # by duty
         self.refusals: dict[str, tuple[float, str]] = {}  # by the platform's reference, when and why
@@ -98,7 +98,7 @@ class Service:
             root = run.view.root
             if origin in others:
                 raise InputError(
-                    f"{root} is a copy of another run that you named; serving both would fork its log"
+                    f"{root} is a copy of another run that you named; following both would fork its log"
                 )
             if not run.view.has_owners:
                 raise InputError(
@@ -112,7 +112,7 @@ class Service:
     def _expected(self, due: datetime.date) -> float:
         runs = self.runs
         return max(
-            (own.end_for(due) for own in self.batches.values() if own.origin in runs), default=time.time()
+            (own.end_for(due) for own in self.retrainers.values() if own.origin in runs), default=time.time()
         )
 
     def warnings(self) -> Iterator[str]:
@@ -160,10 +160,10 @@ class Service:
         for register in self.registers:
             register.refresh()
         with self._following:
-            self.batches = self.batches | {
-                origin: Batches(origin, register, self.progress, self.settings, self._turn, self._stop)
+            self.retrainers = self.retrainers | {
+                origin: Retrainer(origin, register, self.progress, self.settings, self._turn, self._stop)
                 for register in self.registers
-                for origin in register.runs.keys() - self.batches.keys()
+                for origin in register.runs.keys() - self.retrainers.keys()
             }
             self._follow_retirements()
             self._follow_audits()
@@ -209,9 +209,9 @@ class Service:
 
     def _tend_runs(self) -> None:
         self.follow()
-        for batches in self.batches.values():
-            if batches.work not in self._threads and not self._stop.is_set():
-                self._start(batches.work, TICK_SECONDS)
+        for retrainer in self.retrainers.values():
+            if retrainer.work not in self._threads and not self._stop.is_set():
+                self._start(retrainer.work, TICK_SECONDS)
 
     def _stamp(self) -> None:
         """For heads of commands that ended while the authority was down. The service's own need no help."""

@@ -65,7 +65,7 @@ class Settings:
             ):
                 raise InputError(f"{url!r} is not an address like https://privacy.example.com")
         if not self.runs and not self.register:
-            raise InputError("name the runs to serve, or give their --register")
+            raise InputError("name the runs to follow, or give their --register")
         if bool(self.signing_key) != bool(self.signing_certificate):
             raise InputError("give both --signing-key and --signing-certificate, or neither")
         for run in (*self.runs, *filter(None, [self.register])):

@@ -20,7 +20,7 @@ VERSION = 2
 _TABLES = """
 CREATE TABLE runs (
     origin TEXT PRIMARY KEY, name, place, register, lineage, size, release, served, deploys, retired,
-    next_batch, batch_seconds);
+    next_retraining, retraining_seconds);
 CREATE TABLE entries (
     origin, entry, asker, records, needs, due, retrained, deployed, confirmed, returned,
     UNIQUE (origin, entry));

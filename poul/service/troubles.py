@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from poul.protocol.wording import counted, listing
-from poul.service.batches import DEPLOYING
 from poul.service.machine import disk_fault
+from poul.service.retrainer import DEPLOYING
 from poul.service.service import Service
 from poul.trainer.session import absence_of, timestamp_fault
 
@@ -55,7 +55,7 @@ def all_troubles(service: Service) -> list[Trouble]:
 
 
 def own_troubles(service: Service) -> Iterator[Trouble]:
-    """Those that keep requests from being logged or batches from running. It waits for no run."""
+    """Those that keep requests from being logged or runs from being retrained. It waits for no run."""
     if fault := service.clock.fault():
         yield Trouble("clock", f"No request is taken: {fault}")
     places = [run.view.root for run in service.runs.values()] + [r.path for r in service.registers if r.path]
@@ -66,13 +66,13 @@ def own_troubles(service: Service) -> Iterator[Trouble]:
     for fault in list(service.faults.values()):
         yield Trouble("logging", f"The service's own upkeep fails: {fault}")
     yield from _of_registers(service)
-    yield from _of_batches(service)
+    yield from _of_retrainers(service)
 
 
 def _of_registers(service: Service) -> Iterator[Trouble]:
     if not any(register.runs or register.absent for register in service.registers):
         yield Trouble(
-            "logging", "Requests cannot be logged, since no run is left. Record one, or stop serving"
+            "logging", "Requests cannot be logged, since no run is left. Record one, or stop the service"
         )
     for register in service.registers:
         if register.fault:
@@ -88,21 +88,19 @@ def _of_registers(service: Service) -> Iterator[Trouble]:
             if run.view.key_fault:
                 yield Trouble("run", f"{run.name} cannot sign: {run.view.key_fault}", origin)
     for left in service.left_behind:
-        text = f"Requests wait for {left.place or left.name}, which is not served. Serve it, or retire it"
+        text = f"Requests wait for {left.place or left.name}, which is not followed. Name it, or retire it"
         yield Trouble("run", text, left.origin)
 
 
-def _of_batches(service: Service) -> Iterator[Trouble]:
+def _of_retrainers(service: Service) -> Iterator[Trouble]:
     runs = service.runs
-    for origin, batches in service.batches.items():
+    for origin, retrainer in service.retrainers.items():
         if origin not in runs:
             continue
-        for step, failure in list(batches.failures.items()):
+        for step, failure in list(retrainer.failures.items()):
             kind: Kind = "deploying" if step == DEPLOYING else "retraining"
             text = f"{step.capitalize()} {runs[origin].name} failed: {failure.cause}"
             yield Trouble(kind, text, origin, failure.output, failure.next_try)
-        if batches.is_stuck():
-            text = (
-                f"The batch of {runs[origin].name} is long due, and has not ended. A command may hold the run"
-            )
+        if retrainer.is_stuck():
+            text = f"Retraining {runs[origin].name} is long due, and has not ended. A command may hold it"
             yield Trouble("retraining", text, origin)

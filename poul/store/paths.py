@@ -94,7 +94,7 @@ class Paths:
 
     @property
     def timestamp_lock(self) -> Path:
-        """Held while a token is written, and never while one is awaited."""
+        """Held while a timestamp is written, and never while one is awaited."""
         return self.private / "timestamp-lock"
 
     def incoming(self, number: int) -> Path:

@@ -3,14 +3,14 @@ import shutil
 import pytest
 
 import poul
-from poul.service import batches, service
+from poul.service import retrainer, service
 from tests.service import shop
 
 
 @pytest.fixture(autouse=True)
 def _short_ticks(monkeypatch):
     monkeypatch.setattr(service, "TICK_SECONDS", 0.02)
-    monkeypatch.setattr(batches, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(retrainer, "POLL_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def retrainings(monkeypatch):
         poul.Run.open(run.view.root).forget()
         done.append(run.name)
 
-    monkeypatch.setattr(batches.Batches, "_forget", forget)
+    monkeypatch.setattr(retrainer.Retrainer, "_forget", forget)
     return done
 
 

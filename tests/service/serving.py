@@ -81,7 +81,7 @@ def life_of(client, answer):
 
 
 def complete(client, *answers):
-    """Starts a batch, and waits until it is deployed."""
+    """Starts a retraining, and waits until it is deployed."""
     client.post("/release")
     eventually(lambda: all(status_of(client, answer) == "completed" for answer in answers))
 

@@ -75,7 +75,7 @@ def test_the_receipt_is_still_given_if_the_release_came_before_the_repeat(run, m
     run.forget()
     with closing(Service(settings_for(run))) as service:
         assert [life.stage for life in service.lives.all()] == ["retrained"]  # even if nobody sends it again
-        next(iter(service.batches.values())).work()
+        next(iter(service.retrainers.values())).work()
         assert send(service, arrival("cut", customer(1))) == [None]
         [life] = service.lives.all()
         assert askers_in(service, "cut") == [(customer(1),)] and life.status == "completed"

@@ -55,7 +55,7 @@ def test_its_dates_count_but_never_lengthen_the_month(run, days, due):
     assert answer["due"] == due if due else days_ago(-25) <= answer["due"] <= days_ago(-28)
 
 
-def test_its_own_deadline_starts_a_batch(run, retrainings):
+def test_its_own_deadline_starts_a_retraining(run, retrainings):
     with serving(run) as client:
         answer = forget(client, **call({"email": address(1)}, days=5))
         eventually(lambda: life_of(client, answer)["state"] == "deployed")

@@ -229,4 +229,4 @@ def test_a_run_that_is_no_longer_served_still_holds_its_requests(run, numbers, r
         answer = forget(client, owner=customer(1))
     with serving(run) as client:
         complete(client, forget(client, owner=customer(2)))
-        assert status_of(client, answer) == "in_progress" and "which is not served" in page_text(client)
+        assert status_of(client, answer) == "in_progress" and "is not followed" in page_text(client)

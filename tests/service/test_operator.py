@@ -34,11 +34,11 @@ from tests.service.serving import (
 )
 from tests.service.shop import customer
 
-NO_EARLY_BATCH = {"margin": -1e10}
+NO_EARLY_START = {"margin": -1e10}
 
 
 def test_every_request_is_listed_searched_paged_and_in_the_csv(run, retrainings):
-    with serving(run, **NO_EARLY_BATCH) as client:
+    with serving(run, **NO_EARLY_START) as client:
         forget(client, owner="nobody", privacy_request_id="=HYPERLINK(1)")
         complete(
             client, forget(client, owner=customer(0), privacy_request_id="T-late", received=days_ago(50))
@@ -75,7 +75,7 @@ def test_a_reference_is_only_text_and_finds_its_request(run):
 
 
 def test_one_request_in_two_runs_counts_once(two_runs):
-    with serving(*two_runs, **NO_EARLY_BATCH) as client:
+    with serving(*two_runs, **NO_EARLY_START) as client:
         forget(client, owner=customer(1), received=days_ago(40))
         assert page_text(client).startswith("1 request is overdue")
         two_runs[0].forget(owners=customer(5), defer=True, received=days_ago(40))

@@ -125,7 +125,7 @@ def test_a_used_id_with_another_owner_is_a_conflict_for_ever(run, retrainings):
 
 @pytest.mark.parametrize("again", ["T-1", "T-2"])
 def test_a_repeat_with_an_earlier_date_has_that_date(run, again):
-    with serving(run, margin=-1e10) as client:  # so that no deadline starts a batch
+    with serving(run, margin=-1e10) as client:  # so that no deadline starts a retraining
         forget(client, owner=customer(1), privacy_request_id="T-1")
         for _ in range(2):
             answer = forget(client, owner=customer(1), privacy_request_id=again, received=days_ago(40))

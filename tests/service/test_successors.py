@@ -31,7 +31,7 @@ def test_a_successor_takes_requests_beside_its_run_and_then_alone(run, retrainin
         both = forget(client, owner=customer(1))
         assert [own["run"] for own in both["receipts"]] == ["next", "run"]
         complete(client, both)
-        eventually(lambda: not any(own.doing for own in client.service.batches.values()))
+        eventually(lambda: not any(own.doing for own in client.service.retrainers.values()))
         cli("retire", run.path)
         later = forget(client, owner=customer(2))
         assert [own["run"] for own in later["receipts"]] == ["next"]

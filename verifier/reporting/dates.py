@@ -1,4 +1,4 @@
-"""When each request was served: by the log's own account, and as far as an audit confirmed it."""
+"""When each request was honoured: by the log's own account, and as far as an audit confirmed it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

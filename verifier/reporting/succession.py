@@ -84,7 +84,7 @@ def private_books(chain: Chain) -> tuple[list[Rulebook], bool]:
 
 
 def lacked_before(audit: Audit, earlier: "EarlierAudit | None") -> list[Lacked]:
-    """Requests that an audit found pending, and a successor took over, were not served before that audit."""
+    """Requests that an audit found pending, and a successor took over, were not honoured before it."""
     said, book = earlier.statement if earlier else None, audit.book
     if not (earlier and said and said.pending_requests and book and (link := book.seal.supersedes)):
         return []

@@ -22,7 +22,7 @@ date_options = together(
         "--timestamp-root",
         type=existing_file,
         multiple=True,
-        help="Check the log's RFC 3161 tokens against this authority's root certificate; repeatable.",
+        help="Check the log's timestamps against this authority's root certificate; repeatable.",
     ),
     click.option(
         "--witness",

@@ -48,7 +48,7 @@ def command(
 ) -> None:
     """Follow logs, cosign each head that continues the last, and keep the proof of any fork.
 
-    LOG is the URL or the path of a log.bin, or a run's directory. A log that is not public gets the bearer
+    LOG is the URL or the path of a log.bin, or a run's directory. A log that is not public gets the access
     token in POUL_LOG_TOKEN. With --once, the exit code is 1 for a fork, and 3 if a log could not be followed.
     """
     from poul.support.fetching import is_http

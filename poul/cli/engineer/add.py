@@ -3,9 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import data_source, file_options
+from poul.cli.data_options import data_source, file_options, run_and_records
 from poul.cli.output import directory, json_option
-from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
 from poul.cli.run_options import (
     base_option,
@@ -38,12 +37,7 @@ def command(
     **flags: Any,
 ) -> None:
     """Add the records of DATA to a run and train only its last slice again."""
-    from poul.data import read_as
-    from poul.run import Run
-    from poul.trainer.operations.proposal import for_run
-
-    run = Run.open(path, key=key, passphrase=ask_passphrase, base=base)
-    records = read_as(data, run.schema, for_run(options, path), ids="required")
+    run, records = run_and_records(path, data, options, key, base)
     with progress_bar("Training") as progress:
         outcome = run.add(records, progress=progress, **flags)
     report(as_json, outcome)

@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Remove people or records from a run, and from the other runs of its register.
 
-    With nobody named, serve what is pending.
+    With nobody named, honour the pending requests.
     """
     target, has_list = (
         open_target(path, register, key, base=base),
@@ -84,7 +84,7 @@ def _matched(outcome: "Outcome") -> Iterator[str]:
 
 def _cost(outcome: "Outcome") -> list[str]:
     steps = f"{outcome.owed_steps:,} of {counted(outcome.live_steps, 'live step')}"
-    return [f"Serving would retrain {steps}. Nothing was logged."]
+    return [f"It would retrain {steps}. Nothing was logged."]
 
 
 def _others(outcome: "Outcome", verb: str) -> list[str]:

@@ -51,7 +51,7 @@ def _interrupted_by_kill() -> Iterator[None]:
 @click.command("plan")
 @click.argument("data", type=data_source)
 @click.option(
-    "--requests", type=click.IntRange(min=1), default=1, metavar="K", help="Requests served at a time."
+    "--requests", type=click.IntRange(min=1), default=1, metavar="K", help="Requests honoured at a time."
 )
 @click.option("--shards", multiple=True, callback=_counts, metavar="S,...", help="Numbers to compare.")
 @click.option("--slices", multiple=True, callback=_counts, metavar="R,...", help="Numbers to compare.")

@@ -23,7 +23,7 @@ from poul.cli.run_options import base_option, compute_options, key_option, repor
 def command(path: Path, key: Path | None, base: str | None, as_json: bool, **options: Any) -> None:
     """Read every file of a run, and recompute whatever is missing or damaged.
 
-    It also serves pending requests. For a file that cannot be recomputed, it says what to do.
+    It also honours pending requests. For a file that cannot be recomputed, it says what to do.
     """
     from poul.run import Run
 

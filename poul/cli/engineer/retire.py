@@ -12,7 +12,7 @@ from poul.cli.run_options import key_option
 @click.command("retire")
 @click.argument("path", metavar="RUN", type=directory)
 @click.option("--abandon", is_flag=True, help="Go on although no run takes over, or the key is lost.")
-@register_option("The register that still waits for RUN, if RUN was deleted.")
+@register_option("If RUN was deleted: the register that waits for it. RUN may then be its origin.")
 @key_option
 @json_option
 def command(path: Path, abandon: bool, register: Path | None, key: Path | None, as_json: bool) -> None:

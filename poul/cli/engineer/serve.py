@@ -55,12 +55,12 @@ class _Lines(logging.Formatter):
 
 @click.command("serve")
 @click.argument("runs", metavar="[RUN]...", type=directory, nargs=-1)
-@click.option("--register", type=directory, help="Serve all its runs, as they come and go.")
+@click.option("--register", type=directory, help="Follow all its runs, as they come and go.")
 @click.option("--port", type=click.IntRange(0, 65_535), default=8080, help="0 takes any that is free.")
 @click.option("--host", default=web.LOOPBACK, help="The address to listen on.")
 @click.option("--url", help="Where clients reach the service, if that is through a proxy.")
 @click.option("--state", type=directory, default="service", help="For ids, receipts and certificates.")
-@_span("--every", "24h", "The time between two batches.")
+@_span("--every", "24h", "The time between two retrainings.")
 @_span("--margin", "7d", "Retrain early once a deadline is this near.")
 @click.option("--after-release", metavar="COMMAND", help="A shell command, given POUL_RUN and POUL_MODEL.")
 @_span("--command-timeout", "1h", "End that command after this long.")
@@ -97,9 +97,9 @@ class _Lines(logging.Formatter):
 @compute_options
 @key_option
 def command(host: str, port: int, url: str | None, **options: Any) -> None:
-    """Take erasure requests over HTTP, and retrain in batches. Clients need the token in POUL_TOKEN.
+    """Take erasure requests over HTTP, and retrain for many at once.
 
-    With a RUN, the other runs of its register are served too.
+    Clients need the access token in POUL_TOKEN. With a RUN, it follows the other runs of its register too.
     """
     web.require_service_extra("serve")
     from poul.service.errors import log
@@ -130,7 +130,7 @@ def command(host: str, port: int, url: str | None, **options: Any) -> None:
         passphrase.may_ask = False
         warn(service.warnings())
         if host not in (web.LOOPBACK, "localhost", "::1") and not settings.url.startswith("https:"):
-            warn(["the token and names travel in the clear; put a TLS proxy in front, and give --url"])
+            warn(["the access token and names travel in the clear; put a TLS proxy in front, and give --url"])
         handler = logging.StreamHandler()
         handler.setFormatter(_Lines())
         log.addHandler(handler)

@@ -22,7 +22,7 @@ LISTED = 20
 @click.option("--check", is_flag=True, help="Read every file, and list what is damaged; exit 2 if any is.")
 @json_option
 def command(path: Path | None, register: Path | None, check: bool, as_json: bool) -> None:
-    """Show pending requests and their deadlines, the cost of serving them, disk use and stale exports."""
+    """Show pending requests and their deadlines, what honouring them costs, disk use and stale exports."""
     from poul.trainer.operations.status import Status
 
     status = open_target(path, register).status(check=check)

@@ -3,9 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poul.cli.data_options import data_source, snapshot_options
+from poul.cli.data_options import data_source, run_and_records, snapshot_options
 from poul.cli.output import directory, json_option
-from poul.cli.passphrase import ask_passphrase
 from poul.cli.progress import progress_bar
 from poul.cli.run_options import base_option, compute_options, key_option, report, similar_option
 
@@ -35,15 +34,10 @@ def command(
 ) -> None:
     """Make a run hold what DATA, the whole table, holds now.
 
-    New, changed, gone and expired records make one revision and one retraining, which also serves the pending
-    requests. People who asked to be forgotten are left out.
+    New, changed, gone and expired records make one revision and one retraining, which also honours the
+    pending requests. People who asked to be forgotten are left out.
     """
-    from poul.data import read_as
-    from poul.run import Run
-    from poul.trainer.operations.proposal import for_run
-
-    run = Run.open(path, key=key, passphrase=ask_passphrase, base=base)
-    records = read_as(data, run.schema, for_run(options, path), ids="required")
+    run, records = run_and_records(path, data, options, key, base)
     with progress_bar("Training") as progress:
         outcome = run.sync(records, progress=progress, **flags)
     counts = (

@@ -10,7 +10,7 @@ from poul.cli.run_options import timestamp_option, timestamp_root_option
 @click.argument("path", metavar="RUN", type=directory)
 @timestamp_option
 @timestamp_root_option
-@click.option("--off", is_flag=True, help="Ask for no more tokens. Those that the run has stay valid.")
+@click.option("--off", is_flag=True, help="Ask for no more timestamps. Those that the run has stay valid.")
 @json_option
 def command(
     path: Path, timestamp_url: str | None, timestamp_root: Path | None, off: bool, as_json: bool

@@ -47,7 +47,7 @@ class Described(NamedTuple):
     media: str = JSON
 
 
-NO_TOKEN = Described(401, "The token is missing or wrong.", "this needs the service's token")
+NO_TOKEN = Described(401, "The access token is missing or wrong.", "this needs the service's access token")
 TOO_MANY = Described(429, "More calls than --rate. Call again in a second.", "too many calls")
 NO_REQUEST = Described(404, "No request has this id.", "no request with this id was acknowledged")
 ERASED = Described(410, "The service no longer has them.", "the receipts were collected or have expired")
@@ -117,12 +117,12 @@ ANSWERS: dict[str, list[Described]] = {
     "get /": [Described(200, "The page.", "<!DOCTYPE html>...", HTML), BAD_QUERY],
     "get /health": [
         Described(200, "Both are so.", {"status": "ok"}),
-        Described(503, "One is not.", "requests cannot be logged, or batches do not run"),
+        Described(503, "One is not.", "requests cannot be logged, or retraining fails"),
     ],
     "get /metrics": [Described(200, "In Prometheus' text format.", "poul_requests_overdue 0.0\n...", TEXT)],
     "get /alerts.yml": [Described(200, "The rules.", "groups:\n  - name: poul\n...", "application/yaml")],
     "post /release": [
-        Described(202, "It begins at once.", {"message": "The pending requests will be served now."})
+        Described(202, "It begins at once.", {"message": "The pending requests will be honoured now."})
     ],
     "get /public/": [
         Described(
@@ -139,7 +139,7 @@ ANSWERS: dict[str, list[Described]] = {
         Described(200, "The whole log.", "(bytes)", BYTES),
         Described(206, "Its end, for the header `Range: bytes=START-`.", "(bytes)", BYTES),
         Described(416, "The log is no longer than START. There is no body."),
-        NO_TOKEN._replace(meaning="The run is private, and neither token was given."),
+        NO_TOKEN._replace(meaning="The run is private, and neither access token was given."),
         NO_FILE,
     ],
     "get /public/{run}/head": [

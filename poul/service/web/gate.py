@@ -17,7 +17,7 @@ PAGES = ("/", "/docs", "/openapi.json", "/requests.csv")
 STRANGERS_SHARE = 0.25  # of --rate
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
-NEEDS_TOKEN = "this needs the service's token, in the header `Authorization: Bearer TOKEN`"
+NEEDS_TOKEN = "this needs the service's access token, in the header `Authorization: Bearer TOKEN`"
 
 
 def is_open(path: str) -> bool:
@@ -64,7 +64,7 @@ class Gate:
         elif scope["has_token"] or (reads and is_open(path)):
             await self._application(scope, receive, answer)
         else:
-            challenge = 'Basic realm="poul: the password is the token"' if is_page else "Bearer"
+            challenge = 'Basic realm="poul: the password is the access token"' if is_page else "Bearer"
             await refuse(answer, 401, NEEDS_TOKEN, {"www-authenticate": challenge})
 
     def _note(self, scope: AsgiMessage, status: int, seconds: float) -> None:

@@ -31,7 +31,7 @@ class RunRow:
     run: ServedRun
     waiting: int
     doing: str | None
-    next_batch: float
+    next_retraining: float
     is_deployed: bool
     audit: PublishedCertificate | None
     stale_exports: Sequence[StaleExport]
@@ -49,11 +49,9 @@ class OperatorRoutes:
         app.post("/release", status_code=202)(self.release)
 
     def health(self) -> dict[str, str]:
-        """Whether requests can be logged and batches run."""
+        """Whether requests can be logged and retraining works."""
         if not is_healthy(self._service):
-            raise Refused(
-                "requests cannot be logged, or batches do not run; the operator's page says why", 503
-            )
+            raise Refused("requests cannot be logged, or retraining fails; the operator's page says why", 503)
         return {"status": "ok"}
 
     def metrics(self) -> Response:
@@ -68,14 +66,14 @@ class OperatorRoutes:
         )
 
     def release(self) -> dict[str, str]:
-        """Starts the next batch now, and tries again whatever has failed."""
-        for batches in self._service.batches.values():
-            batches.hurry()
+        """Starts the next retraining now, and tries again whatever has failed."""
+        for retrainer in self._service.retrainers.values():
+            retrainer.hurry()
         self._service.callbacks.hurry()
-        return {"message": "The pending requests will be served now."}
+        return {"message": "The pending requests will be honoured now."}
 
     def overview(self, wanted: Asked) -> Response:
-        """The operator's page. In a browser, give any user name, and the token as the password."""
+        """The operator's page. In a browser, give any user name, and the access token as the password."""
         service = self._service
         service.follow()
         lives, troubles, runs = service.lives.all(), all_troubles(service), self._runs()
@@ -107,13 +105,13 @@ class OperatorRoutes:
         service, rows = self._service, []
         exports = {origin: own for r in service.registers for origin, own in r.stale_exports().items()}
         for origin, run in service.runs.items():
-            if batches := service.batches.get(origin):
+            if retrainer := service.retrainers.get(origin):
                 rows.append(
                     RunRow(
                         run,
                         service.progress.waiting(origin),
-                        batches.doing,
-                        batches.next_start(),
+                        retrainer.doing,
+                        retrainer.next_start(),
                         service.progress.of(origin).release == run.view.release,
                         next(reversed(audits_of(service.settings.certificates, origin)), None),
                         exports.get(origin, ()),

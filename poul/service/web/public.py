@@ -96,7 +96,7 @@ class PublicRoutes:
         return PlainTextResponse(pem)
 
     def timestamp(self, run: str, name: str) -> Response:
-        """An authority's RFC 3161 token for a head, named after that head's size, such as `12.tsr`."""
+        """An authority's RFC 3161 timestamp for a head, named after that head's size, such as `12.tsr`."""
         size = stamped_size(f"{TIMESTAMPS}/{name}")
         path = stamped_heads(self._run(run).root).get(size or 0)
         if path is None:

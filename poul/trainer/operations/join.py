@@ -12,7 +12,7 @@ from poul.trainer.people.runs import open_run, writing
 
 
 def join(access: Access, path: Path | None, ids_are_people: bool) -> Outcome:
-    """It logs the requests that the run has missed. `poul forget RUN` then serves them."""
+    """It logs the requests that the run has missed. `poul forget RUN` then honours them."""
     if path is None and not ids_are_people:
         raise InputError("give --register DIR, --ids-are-people, or both")
     with writing(access) as writer:

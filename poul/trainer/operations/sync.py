@@ -48,7 +48,7 @@ class _Difference:
 
 
 def sync(access: Access, read: Callable[[], Records], options: SyncOptions, compute: Compute) -> Outcome:
-    """One training also serves the pending requests."""
+    """One training also honours the pending requests."""
     with attempting(access.root, None if options.dry_run else Revision) as attempt:
         require_compute(compute)
         records = read()

@@ -39,7 +39,7 @@ class Matched:
     kinds: set[bytes] = field(default_factory=set)  # of those, also of any that an earlier request found
     shared: set[bytes] = field(default_factory=set)  # their aliases that another owner has, or once had
     asker: bytes | None = None  # once it is logged
-    problem: str | None = None  # why it cannot be served as it stands
+    problem: str | None = None  # why it cannot be logged as it stands
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -27,7 +27,7 @@ KEPT_OUTPUT_BYTES = 2000
 SECRETS = (TOKEN_VARIABLE, LOG_TOKEN_VARIABLE, "POUL_PASSPHRASE", "POUL_NEW_PASSPHRASE")
 RETRAINING, DEPLOYING = "retraining", "deploying"
 NO_COMMAND = (
-    "the run was served with --after-release before, so its release waits for that command. Give it again, "
+    "the service had --after-release before, so its release waits for that command. Give it again, "
     "or give `--after-release true` if nothing has to be deployed"
 )
 
@@ -49,7 +49,7 @@ def start_of(day: datetime.date) -> float:
     return datetime.datetime.combine(day, datetime.time(), datetime.UTC).timestamp()
 
 
-class Batches:
+class Retrainer:
     """Of one run. `turn` is shared by all runs, so that only one trains at a time."""
 
     def __init__(
@@ -71,19 +71,19 @@ class Batches:
         self._is_hurried = False  # since the present attempt began
 
     def start_for(self, due: datetime.date | None) -> float:
-        """When the batch begins that serves a request that is due on this day."""
-        planned = self._progress.of(self.origin).next_batch
+        """When the retraining begins that honours a request that is due on this day."""
+        planned = self._progress.of(self.origin).next_retraining
         return planned if due is None else min(planned, start_of(due) - self._settings.margin)
 
     def next_start(self) -> float:
         return self.start_for(self._progress.next_due(self.origin))
 
     def end_for(self, due: datetime.date) -> float:
-        """A generous guess: the batch that is under way may have to end first."""
+        """A generous guess: the retraining that is under way may have to end first."""
         return max(time.time(), self.start_for(due)) + self._allowance()
 
     def _allowance(self) -> float:
-        return max(HOUR, 2 * self._progress.of(self.origin).batch_seconds)
+        return max(HOUR, 2 * self._progress.of(self.origin).retraining_seconds)
 
     def is_stuck(self) -> bool:
         """As when a command never lets go of the run, or a retraining hangs."""
@@ -91,7 +91,7 @@ class Batches:
         return time.monotonic() - since > max(self._settings.every, self._allowance())
 
     def hurry(self) -> None:
-        self._progress.plan_batch(self._progress.of(self.origin), time.time())
+        self._progress.plan_retraining(self._progress.of(self.origin), time.time())
         self._is_hurried = True
         self._retry_at.clear()
 
@@ -143,12 +143,12 @@ class Batches:
                 _require_model(run)
             seconds = time.time() - began
             self._retry_at.pop(DEPLOYING, None)
-        elif began < before.next_batch:
+        elif began < before.next_retraining:
             return
-        self._progress.plan_batch(before, began + self._settings.every, seconds)
+        self._progress.plan_retraining(before, began + self._settings.every, seconds)
 
     def _release(self, run: ServedRun) -> None:
-        """`poul forget` goes on to the register's other runs. Their faults are for their own batches."""
+        """`poul forget` goes on to the register's other runs. Their faults are for their own retrainers."""
         try:
             self._forget(run)
         except PoulError as error:

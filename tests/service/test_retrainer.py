@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import verifier
-from poul.service import batches
+from poul.service import retrainer
 from poul.service.service import Service
 from poul.store.paths import Paths
 from poul.store.writer import locked
@@ -28,15 +28,15 @@ from tests.service.serving import (
 from tests.service.shop import customer
 
 
-def batches_of(service):
-    [own] = service.batches.values()
+def retrainer_of(service):
+    [own] = service.retrainers.values()
     return own
 
 
 def test_requests_wait_for_the_interval_and_share_one_retraining(run, retrainings):
     with serving(run) as client:
         answers = [ask(client, erasure(customer(number))) for number in range(3)]
-        batches_of(client.service).work()
+        retrainer_of(client.service).work()
         assert retrainings == [] and status_of(client, answers[0]) == "in_progress"
     with serving(run, every=0.05) as client:
         eventually(lambda: all(status_of(client, answer) == "completed" for answer in answers))
@@ -49,11 +49,11 @@ def test_a_release_is_deployed_before_the_next_retraining(run, retrainings):
         run.forget(owners=customer(1))
         run.forget(owners=customer(2), defer=True, received="2026-01-12")
         for _ in range(2):
-            batches_of(service).work()
+            retrainer_of(service).work()
     assert retrainings == ["run"] and Path("deployments").read_text() == "\n\n"
 
 
-def test_a_near_deadline_starts_the_batch_early(run, retrainings):
+def test_a_near_deadline_starts_the_retraining_early(run, retrainings):
     with serving(run) as client:
         calm = ask(client, erasure(customer(1), submitted_time=days_ago(10)))
         urgent = ask(client, erasure(customer(2), submitted_time=days_ago(26)))
@@ -61,13 +61,13 @@ def test_a_near_deadline_starts_the_batch_early(run, retrainings):
         eventually(lambda: status_of(client, urgent) == status_of(client, calm) == "completed")
 
 
-def test_a_batch_waits_for_a_command_that_is_at_work(run, retrainings):
+def test_a_retraining_waits_for_a_command_that_is_at_work(run, retrainings):
     with serving(run) as client:
         with locked(Paths(run.path)):
             answer = ask(client, erasure(customer(1)))
             assert client.post("/release").status_code == 202
-            batches_of(client.service).work()
-            assert retrainings == [] and not batches_of(client.service).failures
+            retrainer_of(client.service).work()
+            assert retrainings == [] and not retrainer_of(client.service).failures
         eventually(lambda: status_of(client, answer) == "completed")
 
 
@@ -103,7 +103,7 @@ def test_a_retraining_that_fails_is_shown_and_tried_again(run, monkeypatch):
     broken.write_text("#!/bin/sh\necho >> python.calls; echo 'Error: <full>' >&2; exit 2\n")
     broken.chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(broken))
-    monkeypatch.setattr(batches, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(retrainer, "RETRY_SECONDS", 0.1)
     with serving(run, every=0.05) as client:
         answer = ask(client, erasure(customer(1)))
         eventually(lambda: "exited with 2" in page_text(client))
@@ -137,15 +137,15 @@ def test_a_restart_without_the_command_completes_nothing(run, retrainings):
         client.post("/release")
         eventually(lambda: "exited with 1" in page_text(client))
     with serving(run) as client:
-        eventually(lambda: "was served with --after-release before" in page_text(client))
+        eventually(lambda: "had --after-release before" in page_text(client))
         assert life_of(client, answer)["state"] == "retrained" and client.get("/health").status_code == 503
     with serving(run, after_release="touch deployed") as client:
         eventually(lambda: status_of(client, answer) == "completed")
         assert Path("deployed").exists() and client.get("/health").status_code == 200
 
 
-def test_a_batch_that_a_command_holds_up_for_long_is_unhealthy(run, monkeypatch):
-    monkeypatch.setattr(batches, "HOUR", 0.05)
+def test_a_retraining_that_a_command_holds_up_for_long_is_unhealthy(run, monkeypatch):
+    monkeypatch.setattr(retrainer, "HOUR", 0.05)
     with serving(run, every=0.05) as client, locked(Paths(run.path)):
         ask(client, erasure(customer(1)))
         eventually(lambda: client.get("/health").status_code == 503)
