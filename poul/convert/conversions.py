@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poul.convert.description import DESCRIPTION, Description, directory_description, stated_release
+from poul.convert.description import DESCRIPTION, Description, directory_description, salt_for, stated_release
 from poul.engine.context import controlled_numpy
 from poul.engine.model import Model
 from poul.learners.table import family_of
@@ -18,10 +18,8 @@ from poul.protocol.tables import Imported
 from poul.protocol.wording import listing
 
 ENCODER = "poul_encoder.py"
-ENCODERS = (
-    ENCODER,
-    "encoder_2.py",
-)  # released under the first name, and frozen; each reads all earlier files
+# Both are handed out under the first name, and are frozen. Each reads all earlier files.
+ENCODERS = ENCODER, "encoder_2.py"
 
 
 def convert_to_file(model: Model, conversion: str) -> bytes:
@@ -35,7 +33,10 @@ def convert_to_directory(model: Model, conversion: str) -> dict[str, bytes]:
     """Its files by name, the description first."""
     write = _find(model, conversion, family_of(model.plan).directories)
     with controlled_numpy(), np.errstate(all="ignore"):
-        return {DESCRIPTION: directory_description(model, conversion), **write(model)}
+        return {
+            DESCRIPTION: directory_description(model, conversion),
+            **write(model, salt_for(model, conversion)),
+        }
 
 
 def _find(model: Model, conversion: str, known: Mapping[str, Imported]) -> Any:

@@ -24,12 +24,9 @@ class Description:
         self.schema, self.layout = Schema.from_bytes(model.schema), model.recipe.layout
         need(self.schema.stores_like(self.layout), "the model's schema does not fit its program")
         self.inputs = [field for field in self.layout.fields if field.role == "input"]
-        self._release = {"origin": model.manifest.origin, "model": model.commitment().hex()}
+        self._release = salt_for(model, conversion) | _release(model, conversion)
         self.conversion = conversion
-        is_first = conversion.endswith("/1")  # whose bytes are frozen
-        self._truths = {} if is_first else learnt_truths(model)
-        if not is_first:  # so that the file's digest in a certificate tests no guess
-            self._release = {"salt": tagged("conversion-salt", model.manifest.salt).hex(), **self._release}
+        self._truths = {} if conversion.endswith("/1") else learnt_truths(model)  # a /1 is frozen
 
     def line(self, **more: object) -> str:
         """ASCII, with a line feed on each side."""
@@ -46,7 +43,7 @@ class Description:
             described["offset"] = schema.offset
         if self._truths:
             described["truths"] = self._truths
-        whole = described | more | self._release | {"conversion": self.conversion}
+        whole = described | more | self._release
         return f"\n{json.dumps(whole, separators=(',', ':'))}\n"
 
 
@@ -56,9 +53,17 @@ def _described(column: Column) -> list[object]:
     return [column.name, column.kind, *([rules] if rules else [])]
 
 
+def salt_for(model: Model, conversion: str) -> dict[str, str]:
+    """It goes beside the weights, so that their digest in a certificate tests no guess. A /1 has none."""
+    return {} if conversion.endswith("/1") else {"salt": tagged("conversion-salt", model.manifest.salt).hex()}
+
+
+def _release(model: Model, conversion: str) -> dict[str, str]:
+    return {"origin": model.manifest.origin, "model": model.commitment().hex(), "conversion": conversion}
+
+
 def directory_description(model: Model, conversion: str) -> bytes:
-    described = {"origin": model.manifest.origin, "model": model.commitment().hex(), "conversion": conversion}
-    return f"{json.dumps(described, separators=(',', ':'))}\n".encode()
+    return f"{json.dumps(_release(model, conversion), separators=(',', ':'))}\n".encode()
 
 
 class StatedRelease(NamedTuple):

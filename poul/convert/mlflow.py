@@ -1,5 +1,7 @@
 """A release as a directory that MLflow loads. poul serves it there, so it takes raw columns."""
 
+from collections.abc import Mapping
+
 from poul.convert.tensors import tensor_file
 from poul.engine.model import Model
 from poul.protocol.errors import Unsupported
@@ -19,12 +21,13 @@ model_uuid: '{uuid}'
 """
 
 
-def to_mlflow(model: Model) -> dict[str, bytes]:
+def to_mlflow(model: Model, _: Mapping[str, str]) -> dict[str, bytes]:
+    """The release holds a salt of its own."""
     if Schema.from_bytes(model.schema).source != "table" or model.recipe.pretrained.outside:
         raise Unsupported("--to mlflow takes a model of a table that needs no base; try another format")
     commitment = model.commitment().hex()
     tensors = model_tensors(model.manifest_bytes, model.shards, model.base)
     return {
         SETTINGS: MLMODEL.format(data=RELEASE, commitment=commitment, uuid=commitment[:32]).encode(),
-        RELEASE: tensor_file(tensors, for_torch=False),
+        RELEASE: tensor_file(tensors),
     }

@@ -109,7 +109,7 @@ class LearnerFamily(ABC):
 
     # By versioned name, the newest last. A released name keeps its bytes for ever.
     file_conversions: ClassVar[Mapping[str, Imported]] = {}  # from a `Model` and a `Description` to bytes
-    directory_conversions: ClassVar[Mapping[str, Imported]] = {}  # from a `Model` to files by name
+    directory_conversions: ClassVar[Mapping[str, Imported]] = {}  # from a `Model` and a salt to files
     directory_files: ClassVar[tuple[str, ...]] = ()  # every name that those may write
 
     @property
@@ -121,10 +121,6 @@ class LearnerFamily(ABC):
     def directories(self) -> dict[str, Imported]:
         """Its own conversions to a directory, and those that every learner has."""
         return {**self.directory_conversions, "mlflow/1": Imported("poul.convert.mlflow:to_mlflow")}
-
-    def targets_for(self, plan: Plan) -> dict[str, str]:
-        """The same, for a model of that version."""
-        return self.targets
 
     # From the user's choice to a seal
 

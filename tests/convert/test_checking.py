@@ -11,7 +11,9 @@ from poul.convert.description import is_converted
 from poul.engine.model import read_model
 from poul.lab.spoofs.spoofing import spoof
 from poul.protocol.errors import Invalid, Unsupported
+from poul.protocol.hashing import tagged
 from poul.support.keys import write_key_pair
+from poul.support.pretrained import open_model
 from tests.convert.tables import TREES, train
 from tests.places import ROOT
 from tests.runs import cli
@@ -45,10 +47,28 @@ def test_a_released_conversion_keeps_its_bytes():
     assert [hashlib.sha256(file).hexdigest()[:16] for file in files] == PINNED
 
 
-def test_each_version_of_trees_has_its_own_conversions(trained):
-    for run, other in ((trained, "lightgbm/1"), (TREES_1 / "run", "onnx/2")):
-        with pytest.raises(Unsupported, match="is no conversion of trees"):
-            convert_to_file(read_model(run), other)
+def test_the_first_conversions_hold_only_the_first_trees(trained):
+    with pytest.raises(Unsupported, match="is no conversion of trees"):
+        convert_to_file(read_model(trained), "lightgbm/1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "weights"),
+    [
+        ("trees", "lightgbm", ""),
+        ("categories", "onnx", ""),
+        ("lora", "peft", "adapter_model.safetensors"),
+        ("lora", "transformers", "model.safetensors"),
+    ],
+)
+def test_every_new_file_of_weights_is_salted(kind, target, weights):
+    home = TREES_1.with_name(kind)
+    base = ["--base", home / "base"] if weights else []
+    run = shutil.copytree(home / "run", "run")
+    cli("convert", run, "--to", target, "--out", "served", *base)
+    salt = tagged("conversion-salt", open_model(Path(run), *base[1:]).manifest.salt).hex()
+    assert salt.encode() in Path("served", weights).read_bytes()
+    assert cli("verify", run, "--model", "served", *base, "--json")["verdict"] == "accept"
 
 
 def test_a_file_cannot_be_guessed_from_the_weights_and_the_log(trained, monkeypatch):

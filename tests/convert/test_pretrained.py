@@ -247,6 +247,6 @@ def test_the_bytes_are_pinned():
         for x, y in zip(left[row].tolist(), right[:, column].tolist(), strict=True):
             total += x * y
         assert value == np.float32(total)
-    data = tensor_file({"b": merged, "c": np.arange(2), "a": np.array([True])})
+    data = tensor_file({"b": merged, "c": np.arange(2), "a": np.array([True])}, {"format": "pt"})
     assert list(json.loads(data[8 : 8 + data[0]])) == ["__metadata__", "c", "b", "a"]
     assert hashlib.sha256(data).hexdigest()[:16] == "c5edcc6ff849c600"

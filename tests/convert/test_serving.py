@@ -41,7 +41,7 @@ print(json.dumps([answers.tolist() for answers in served]))
 
 def written(run, target):
     model = read_model(run)
-    conversion = family_of(model.plan).targets_for(model.plan)[target]
+    conversion = family_of(model.plan).targets[target]
     path = Path(conversion.replace("/", "."))
     path.write_bytes(convert_to_file(model, conversion))
     return path

@@ -1,1 +1,1 @@
-"""`onnx/1`: a release as one ONNX graph, from a record's stored inputs to the shards' joint answer."""
+"""A release as one ONNX graph, from a record's stored inputs to the shards' joint answer."""

@@ -45,8 +45,9 @@ class NetworkFamily(LearnerFamily):
     }
     file_conversions = dict.fromkeys(("onnx/1", "onnx/2"), Imported(f"{__package__}.onnx.model:to_onnx"))
     directory_conversions = {
-        "peft/1": Imported(f"{__package__}.pretrained.directories:to_peft"),
-        "transformers/1": Imported(f"{__package__}.pretrained.directories:to_transformers"),
+        f"{target}/{version}": Imported(f"{__package__}.pretrained.directories:to_{target}")
+        for target in ("peft", "transformers")
+        for version in (1, 2)
     }
     directory_files = pretrained.ALL_FILES
 

@@ -54,12 +54,6 @@ class TreeFamily(LearnerFamily):
         for target in ("onnx", "lightgbm")
     }
 
-    def targets_for(self, plan: Plan) -> dict[str, str]:
-        """A conversion has the version of the trees that it converts."""
-        return self.targets | {
-            target: f"{target}/{plan.learner.partition('/')[2]}" for target in ("onnx", "lightgbm")
-        }
-
     def plan(self, choice: ModelChoice, records: Records | None = None) -> Plan:
         if records is None:
             return make_tree_plan(choice.settings)

@@ -13,6 +13,7 @@ from poul.engine.trees.recipe import TreeRecipe
 from poul.prediction.trees import averages_answers
 from poul.protocol.errors import Unsupported
 from poul.protocol.layout import FLOAT32_MAX
+from poul.protocol.plan import TREES_1
 from poul.protocol.schema import TEXT_BUCKETS, Schema
 
 OTHER = 0  # the code of every category that no split names
@@ -37,7 +38,7 @@ class Forests:
     """
 
     def __init__(self, model: Model, conversion: str) -> None:
-        if conversion.partition("/")[2] != model.plan.learner.partition("/")[2]:
+        if conversion.endswith("/1") and model.plan.learner != TREES_1:
             raise Unsupported(f"{conversion} is no conversion of {model.plan.learner}; leave out its number")
         recipe = cast(TreeRecipe, model.recipe)
         self.program = program = recipe.program

@@ -46,7 +46,7 @@ def write_converted(source: Path, target: str, out: Path, base: str | None = Non
         raise InputError(f"{out} is the run's base; choose another place")
     model = open_model(source, base)
     family = family_of(model.plan)
-    conversion = family.targets_for(model.plan).get(target, target)
+    conversion = family.targets.get(target, target)
     warnings = [] if in_run else [UNLISTED]
     if conversion in family.directories:
         size, encoder = _write_directory(model, conversion, out), None

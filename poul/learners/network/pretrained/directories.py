@@ -1,4 +1,4 @@
-"""`peft/1`, one LoRA adapter with the mean of the shards' updates, and `transformers/1`, a whole model."""
+"""`peft`, one LoRA adapter with the mean of the shards' updates, and `transformers`, a whole model."""
 
 from poul.convert.tensors import tensor_file
 from poul.engine.model import Model
@@ -9,10 +9,11 @@ from poul.learners.network.pretrained.weights import WRAPPED, Array, Weights
 from poul.protocol.errors import Unsupported
 from poul.protocol.pretrained import CONFIG
 
+FOR_TORCH = {"format": "pt"}
 LEFT_TO_THE_BASE = (CONFIG, "generation_config.json")  # with these, the directory would pass for a model
 
 
-def to_peft(model: Model) -> dict[str, bytes]:
+def to_peft(model: Model, salt: dict[str, str]) -> dict[str, bytes]:
     weights, pretrained = Weights(model), model.recipe.pretrained
     if not weights.updates:
         raise Unsupported("the model has no LoRA adapter; convert it --to transformers")
@@ -40,7 +41,7 @@ def to_peft(model: Model) -> dict[str, bytes]:
         "alpha_pattern": others,
     }
     files = {name: data for name, data in model.files.items() if name not in LEFT_TO_THE_BASE}
-    stored = tensor_file({WRAPPED + name: array for name, array in tensors.items()})
+    stored = tensor_file({WRAPPED + name: array for name, array in tensors.items()}, FOR_TORCH | salt)
     return files | {ADAPTER_SETTINGS: json_file(settings), ADAPTER_WEIGHTS: stored}
 
 
@@ -64,7 +65,7 @@ def _beside_factors(weights: Weights) -> dict[str, Array]:
     return tensors
 
 
-def to_transformers(model: Model) -> dict[str, bytes]:
+def to_transformers(model: Model, salt: dict[str, str]) -> dict[str, bytes]:
     """An adapter is merged into the weights."""
     weights = Weights(model)
     if len(model.shards) > 1 and not weights.updates:
@@ -82,7 +83,7 @@ def to_transformers(model: Model) -> dict[str, bytes]:
             )
     config = config_file(model)
     tensors = {name: weights.merged(name) for name in first_names.values()}
-    return {**model.files, CONFIG: config, MODEL_WEIGHTS: tensor_file(tensors)}
+    return {**model.files, CONFIG: config, MODEL_WEIGHTS: tensor_file(tensors, FOR_TORCH | salt)}
 
 
 def _is_untied(tensor: StoredTensor) -> bool:
