@@ -20,6 +20,7 @@ from step_cost import fashion
 import poul
 from poul.capture.models import cnn
 from poul.data import Options, from_arrays, read
+from poul.learners.network.program import output_layer
 from poul.trainer.operations.convert import write_converted
 
 BASES = {"classifier": "sentence-transformers/all-MiniLM-L6-v2", "causal": "distilbert/distilgpt2"}
@@ -31,10 +32,15 @@ def recorded(home, **arguments):
     return run
 
 
-def plainly(model, groups, count, batch_size, epochs, loss, score):
-    """Yields the score after each epoch of Adam on a cosine schedule."""
+def plainly(model, groups, count, batch_size, epochs, loss, score, warmup=0.0):
+    """Yields the score after each epoch of Adam on a cosine schedule. `warmup` is a share of the steps."""
     optimizer = torch.optim.Adam(groups)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * -(-count // batch_size))
+    steps = epochs * -(-count // batch_size)
+
+    def factor(step):
+        return min(1, (step + 1) / (warmup * steps or 1)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
     for _ in range(epochs):
         for batch in torch.randperm(count).split(batch_size):
             optimizer.zero_grad()
@@ -118,14 +124,16 @@ def texts(options, home):
     if "plain" in options.sides:
         model = language_model(base, records.schema, 8)
         trained = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
-        adapters, head = ([w for name, w in trained if ("lora_" in name) == own] for own in (True, False))
+        last = output_layer(model)
+        adapters, head = ([w for name, w in trained if (name in last) == own] for own in (False, True))
         rate = options.lr or (0.001 if is_causal else 0.002)
         groups = [{"params": adapters, "lr": rate}, {"params": head, "lr": options.lr or 0.02}]
 
         def loss(model, batch):
             return results(model, train.iloc[batch.tolist()])[0].loss
 
-        print("plain:", *plainly(model, groups, len(train), 8, options.epochs or 6, loss, score))
+        warmup = 0.0 if is_causal else 0.05  # without it, the hidden units of DistilBERT's head die
+        print("plain:", *plainly(model, groups, len(train), 8, options.epochs or 6, loss, score, warmup))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 A recorded step draws its rows, prepares them and trains; each 100th also digests the state and writes it.
 The plain loop indexes tensors that were normalised beforehand. The sides take turns, and each ratio is the
 median over the turns. Times are processor time, so waiting for the disk is left out. "products" is the share
-of the portable step that goes to float64 products, and "ema" that step with a moving average over one without.
+of the portable step that goes to float64 products, and "ema" what a moving average multiplies it by.
 `--case lora-adam` downloads DistilGPT-2, and needs peft.
 """
 
@@ -251,9 +251,7 @@ def main():
     arguments = parser.parse_args()
     records = fashion(arguments.fashion_mnist)
     rows = records.rows()[:RECORDS]
-    print(
-        f"{'case':18} {'plain step':>11} {'native':>7} {'reference':>10} {'portable':>9} {'products':>9} {'ema':>6}"
-    )
+    print("case                plain step  native  reference  portable  products    ema")
     for case in arguments.case or CASES[:-1]:
         with controlled():
             plain, ratios, shares = measure(case, records.layout, rows, arguments.seconds)

@@ -9,6 +9,8 @@ import poul
 import verifier
 from poul.data import Options, read
 from poul.engine.model import read_model
+from poul.learners.family import ModelChoice
+from poul.learners.network.family import FAMILY
 from poul.support import pretrained
 
 transformers = pytest.importorskip("transformers")
@@ -38,6 +40,17 @@ def test_nor_is_a_text_that_is_added_later(encoder, tmp_path, monkeypatch):
     with pytest.raises(poul.InputError, match=r"records hold 4\. Shorten"):
         added("unasked")
     assert "cut to 4" in " ".join(added("asked", max_length=4).warnings)
+
+
+def test_only_the_output_layer_of_a_head_gets_the_high_rate():
+    peft = pytest.importorskip("peft")
+    config = transformers.DistilBertConfig(vocab_size=30, dim=8, hidden_dim=16, n_heads=2, n_layers=1)
+    lora = peft.LoraConfig(task_type="SEQ_CLS", r=2, target_modules=["q_lin"])
+    model = peft.get_peft_model(transformers.DistilBertForSequenceClassification(config), lora)
+    others, head = FAMILY.plan(ModelChoice(model, {"lr": 0.002, "head_lr": 0.02})).groups
+    assert any(p.requires_grad for name, p in model.named_parameters() if "pre_classifier" in name)
+    assert [name.split(".")[2] for name in head.parameters] == ["classifier"] * 2
+    assert (others.lr, others.parameters, head.lr) == (0.002, (), 0.02)
 
 
 def test_a_classifier_on_a_sharded_hub_model_has_its_revision_and_two_rates(encoder, tmp_path, monkeypatch):

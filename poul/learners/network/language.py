@@ -14,10 +14,12 @@ from poul.protocol.errors import InputError
 
 HEAD = {"batch_size": 64, "lr": 0.005, "segment": 500}
 LORA = {"batch_size": 8, "lr": 0.001, "warmup": 0.05, "clip": 1.0}
-CLASSIFIER_RATES = {"lr": 0.002, "head_lr": 0.02}  # the head starts from nothing
+CLASSIFIER_RATES = {"lr": 0.002, "head_lr": 0.02}  # they need the warm-up, or hidden units die
 HEAD_COURSE = Course(epochs=10, steps=300, slices=3, shard_records=5000)
 # One shard, so that the adapter that is served is the one that was measured.
-CAUSAL_COURSE = Course(epochs=3, steps=0, slices=3, shard_records=sys.maxsize, slice_records=1000)
+CAUSAL_COURSE = Course(
+    epochs=3, steps=200, slices=3, shard_records=sys.maxsize, slice_records=1000, most_epochs=8
+)
 CLASSIFIER_COURSE = CAUSAL_COURSE._replace(steps=750, most_epochs=15)
 LARGEST_RANK = 1024
 
@@ -42,16 +44,8 @@ def for_texts(choice: ModelChoice, records: Records | None) -> ModelChoice:
 
     module = language_model(base, texts.schema, lora)
     at_once = texts_at_once(module, texts.schema) if lora else None
-    rates = CLASSIFIER_RATES if lora and "lr" not in choice.settings and _has_linear_head(module) else {}
+    rates = CLASSIFIER_RATES if lora and not texts.schema.causal and "lr" not in choice.settings else {}
     return replace(choice, model=module, settings=_settings(texts, {**rates, **choice.settings}, at_once))
-
-
-def _has_linear_head(module: Any) -> bool:
-    """A head with a hidden layer, such as DistilBERT's, learnt nothing at the higher rate."""
-    trained = (
-        weight for name, weight in module.named_parameters() if weight.requires_grad and "lora_" not in name
-    )
-    return sum(weight.dim() == 2 for weight in trained) == 1
 
 
 def _check_choices(records: Records, lora: int | None, given: Mapping[str, Any]) -> None:

@@ -34,12 +34,21 @@ def require_module(model: object) -> None:
         )
 
 
+def output_layer(model: nn.Module) -> list[str]:
+    """The parameters of the last layer that is trained in full beside LoRA's adapters.
+
+    Only they get `head_lr`. At such a rate, the units of a hidden layer before it die in the first steps.
+    """
+    trained = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    whole = [name for name in trained if "lora_" not in name]
+    if len(whole) == len(trained):
+        return []
+    return [name for name in whole if name.rpartition(".")[0] == whole[-1].rpartition(".")[0]]
+
+
 def head_group(choice: ModelChoice, plan: Plan) -> Plan:
-    """Beside LoRA's adapters, the layers that are trained in full get `head_lr`."""
-    parameters = choice.model.named_parameters() if isinstance(choice.model, nn.Module) else ()
-    trained = [name for name, parameter in parameters if parameter.requires_grad]
-    head = [name for name in trained if "lora_" not in name]
-    if not 0 < len(head) < len(trained) or len(plan.groups) > 1:
+    head = output_layer(choice.model) if isinstance(choice.model, nn.Module) else []
+    if not head or len(plan.groups) > 1:
         raise InputError("head_lr goes with LoRA and a new head, in one optimizer group; leave it out")
     fields = msgspec.to_builtins(plan)
     (group,) = fields["groups"]
