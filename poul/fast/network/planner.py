@@ -1,5 +1,6 @@
 """Writes the script of a micro-batch: both graphs forward, then back, in the reference's order."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -87,7 +88,8 @@ class MicroBatch:
         self.reached: list[str] = []
         self._inputs, sources = sources_of(program.layout.prepared() | feature_types(program), size, tensors)
         kinds, typing = {tensor.name: tensor.kind for tensor in program.tensors}, step_typing(program, size)
-        training = GraphPass(self.script, program.training, typing.training.types, size, kinds)
+        direct = {name: slots[name] for name in _read_once(program) if name in slots and not adds}
+        training = GraphPass(self.script, program.training, typing.training.types, size, kinds, slots=direct)
         loss = GraphPass(self.script, program.loss, typing.loss.types, size, kinds)
         outputs = self._shown(training.forward(sources), self.outputs)
         results = loss.forward(sources | {("output", name): outputs.pop(name) for name in list(outputs)})
@@ -98,7 +100,7 @@ class MicroBatch:
             self.reached.append(name)
             if adds:
                 combine(self.script, elementwise.ADD, slots[name], gradient, slots[name])
-            else:
+            elif gradient is not slots[name]:
                 copy(self.script, gradient, slots[name])
 
     def run(self, inputs: Mapping[str, Array], key: bytes, step: int, part: int, share: float) -> float:
@@ -129,6 +131,15 @@ class MicroBatch:
         return values
 
 
+def _read_once(program: Program) -> list[str]:
+    """The tensors whose gradient has only one term."""
+    reads = Counter[str]()
+    for graph in (program.training, program.loss):
+        used = (*(i for node in graph.nodes for i in node.inputs if i is not None), *graph.outputs.values())
+        reads.update(graph.nodes[i].name for i in used if graph.nodes[i].op == "tensor")
+    return [name for name, count in reads.items() if count == 1]
+
+
 def _accumulate(script: Script, sums: dict[Any, Array], key: object, term: Array) -> None:
     sums[key] = combine(script, elementwise.ADD, sums[key], term) if key in sums else term
 
@@ -145,7 +156,9 @@ class GraphPass:
         kinds: Mapping[str, str],
         *,
         differentiates: bool = True,
+        slots: Mapping[str, Array] | None = None,
     ) -> None:
+        self._slots = slots or {}
         self._variables = ("parameter", "output") if differentiates else ()
         self._script, self._graph, self._types, self._size, self._kinds = script, graph, types, size, kinds
         self._values: dict[int | None, Array] = {}
@@ -207,7 +220,8 @@ class GraphPass:
         wanted, fixed = (
             tuple(i in chosen for i in node.inputs) for chosen in (self._differentiable, self._fixed)
         )
-        call = Call(Once() if all(fixed) else self._script, settings.ints, node.reals, result, wanted, fixed)
+        script = Once() if all(fixed) else self._script
+        call = Call(script, settings.ints, node.reals, result, wanted, fixed, self._weight_slot(node))
         y, backward = self._plan(position, call, *map(self._values.get, node.inputs))
         assert ValueType(y.dtype.name, y.shape) == result, (
             f"{node.op} is planned with another type than its rule gives"
@@ -219,6 +233,10 @@ class GraphPass:
             self._differentiable.add(position)
             self._tape.append((position, backward))
         return y
+
+    def _weight_slot(self, node: Node) -> Array | None:
+        weight = self._graph.nodes[node.operands[1]] if node.op == "linear" else None
+        return self._slots.get(weight.name) if weight and weight.op == "tensor" else None
 
     def _plan(self, position: int, call: Call, *operands: Array | None) -> Traced:
         node = self._graph.nodes[position]

@@ -28,6 +28,7 @@ class Call(NamedTuple):
     result: ValueType
     wanted: tuple[bool, ...]
     fixed: tuple[bool, ...]
+    weight_slot: Array | None = None  # may take the second operand's gradient, which saves copying it there
 
 
 def number(*values: float) -> Array:

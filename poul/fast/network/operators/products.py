@@ -148,9 +148,8 @@ def linear(call: Call, x: Array, weight: Array, bias: Array | None) -> Traced:
         if kept is not None:
             terms = as_left(script, g, *shared_grid(script, own, row_units, bits, g.size // outputs))
             rows = as_panels(script, kept, row_units, bits)
-            gradients[1] = multiply(
-                script, np.moveaxis(terms, -1, 0), g.ndim - 1, rows, script.empty(weight.shape)
-            )
+            to_weight = script.empty(weight.shape) if call.weight_slot is None else call.weight_slot
+            gradients[1] = multiply(script, np.moveaxis(terms, -1, 0), g.ndim - 1, rows, to_weight)
         if call.wanted[2]:
             gradients[2] = exact.total_to(script, g, (outputs,))
         return gradients
