@@ -236,9 +236,12 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             X, names = Joined(as_table(X, names)).with_offset(offset, init_score), None
         elif init_score is not None:
             raise InputError("this estimator was fitted without init_score; leave it out")
-        encoder = predictor.encoder
-        rows = encoder.encode_frame(X) if names is None else encoder.encode_array(X, names)
-        if rows is not None:
-            return np.asarray(predictor.outputs(rows), np.float64)
+        outputs = []
+        for rows in predictor.encoder.pieces(X, names):
+            if rows is None:
+                break
+            outputs.append(predictor.outputs(rows))
+        else:
+            return np.concatenate(outputs, dtype=np.float64)
         records = read_as(as_table(X, names), predictor.schema, labelled=False, ids="any")
         return np.concatenate([predictor.outputs(chunk.rows) for chunk in records.chunks()], dtype=np.float64)

@@ -10,6 +10,8 @@ import pytest
 import poul
 from poul import InputError
 from poul.data import Options, read, read_as
+from poul.data.sources.arrow import TextCells, strings
+from poul.data.sources.base import Cells
 from poul.data.tables.single import RowEncoder
 from poul.learners.network.narrowing import narrowed
 from tests.runs import cli
@@ -258,3 +260,10 @@ def test_a_frames_texts_never_merge_in_silence():
 def test_a_price_index_is_no_id():
     frame = pd.DataFrame({"price_index": range(900, 960), "index": range(60), "y": [0, 1] * 30})
     assert names(read(frame, Options(label="y"))) == ["price_index"]
+
+
+@pytest.mark.parametrize("last", ["0", "10", "", " 7", "0.5", "007", "  01 "])
+def test_both_kinds_of_cells_find_the_same_leading_zeros(last):
+    texts = ["00", "1", "20", last]
+    found = TextCells(strings(texts)).part(slice(1, None)).with_leading_zero().tolist()
+    assert found == Cells(texts[1:]).with_leading_zero().tolist() == [False, False, last in ("007", "  01 ")]

@@ -296,3 +296,12 @@ def test_torch_is_not_imported():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, lambda _: NUMBERS])
+def test_a_large_table_is_predicted_in_pieces_with_the_same_answers(make, monkeypatch):
+    X = make(COLUMNS)
+    model = Regressor(**SMALL).fit(X, LEVEL)
+    whole = model.predict(X)
+    monkeypatch.setattr("poul.data.tables.single.PIECE_BYTES", 500)
+    assert np.array_equal(model.predict(X), whole)

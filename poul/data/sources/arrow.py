@@ -89,14 +89,24 @@ class TextCells(Cells):
     def nbytes(self) -> int:
         return int(self.array.nbytes)
 
-    def has_only(self, characters: bytes) -> bool:
+    def _packed(self) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+        """The cells' bytes, and where each starts in them. One more place says where the last ends."""
         text = self.text
         if not len(text):
-            return True
+            return np.zeros(0, np.uint8), np.zeros(1, np.int64)
         _, offsets, data = text.buffers()
         starts = np.frombuffer(offsets, np.int32 if text.type == pa.string() else np.int64)
-        start, end = starts[text.offset], starts[text.offset + len(text)]
-        return bool(start == end) or not data[int(start) : int(end)].to_pybytes().translate(None, characters)
+        return np.frombuffer(data or b"", np.uint8), starts[text.offset : text.offset + len(text) + 1]
+
+    def has_only(self, characters: bytes) -> bool:
+        data, starts = self._packed()
+        return not data[starts[0] : starts[-1]].tobytes().translate(None, characters)
+
+    def with_leading_zero(self) -> NDArray[np.bool_]:
+        data, starts = self._packed()
+        first = data[starts[:-1][np.diff(starts) > 1]]
+        is_possible = (first == ord("0")).any() or (first == ord(" ")).any()
+        return super().with_leading_zero() if is_possible else np.zeros(len(self), bool)
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         return _mask(pc.match_substring_regex(self.text, pattern))

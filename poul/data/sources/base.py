@@ -83,6 +83,9 @@ class Cells:
         """The pattern must mean the same to Python and to RE2."""
         return self.each(re.compile(pattern).search, bool)
 
+    def with_leading_zero(self) -> NDArray[np.bool_]:
+        return self.matching("^ *0[0-9]+ *$")
+
     def plain_numbers(self, decimal: str) -> Numbers | None:
         """What can be read without the per-cell rules, with infinity for the other cells."""
         return None

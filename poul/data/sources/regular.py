@@ -77,7 +77,8 @@ class ArrowParser:
 
 
 def _has_fractions(text: pa.Array) -> bool:
-    if not TextCells(text[:FIRST_CELLS]).matching(CLEAR_FRACTION).any():
+    first = TextCells(text[:FIRST_CELLS])
+    if first.has_only(b"-0123456789") or not first.matching(CLEAR_FRACTION).any():
         return False
     gaps = "|".join(map(re.escape, COMMON_GAPS))
     return bool(TextCells(text).matching(f"^(?:[-+.0-9eE]+|{gaps})$").all())

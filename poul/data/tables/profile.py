@@ -143,7 +143,7 @@ class Profile:
             options.decimal or ".,",
             lambda cells, mark, reading: columns.numbers(cells, mark, missing, reading.units),
             r"[.,]|[^\x00-\x7f]",
-            b"0123456789+-",
+            bytes(range(128)).translate(None, b".,"),
         )
         self.by_order = RivalReadings(
             [order_of(pattern)] if pattern else ORDERS,
@@ -184,7 +184,7 @@ class Profile:
             self.different.update(cells.distinct[0])
         numeric = self.kind is None and self.numbers.good and not cells.typed
         if numeric and (starting or self.numbers.whole) and not self.leading_zero:
-            found = first_cell(cells.matching("^ *0[0-9]+ *$"), lines, cells)
+            found = first_cell(cells.with_leading_zero(), lines, cells)
             self.leading_zero = found.text if found else None
 
     def _add_numbers(self, lines: Places, cells: Cells, starting: bool) -> None:

@@ -5,7 +5,7 @@ Each method gives what `read_as` would, or None unless every cell is there under
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from poul.protocol.layout import CACHED_BYTES, FLOAT32_MAX
 from poul.protocol.schema import OFFSET, WEIGHT, Column, Schema
 
 FEW_ROWS = 64  # more are read sooner a column at a time
+PIECE_BYTES = 2**24
 MOST_PARSED = 2**12  # different dates or written numbers in a column; Arrow reads more of them sooner
 
 # A column's different values, and each cell's place among them.
@@ -48,6 +49,14 @@ class RowEncoder:
         if len(rows) > FEW_ROWS or not all(isinstance(r, Mapping) and self._names <= r.keys() for r in rows):
             return None
         return self._records(len(rows), None, lambda name: ([row[name] for row in rows], slice(None)))
+
+    def pieces(self, table: Any, names: Sequence[str] | None) -> Iterator[Bytes | None]:
+        """Of a frame, or of an array with those names. A large one is never copied whole."""
+        size = 1 + PIECE_BYTES // self._schema.layout.record_bytes
+        count = table.shape[0] if hasattr(table, "shape") else 0
+        for start in range(0, max(1, count), size):
+            piece = getattr(table, "iloc", table)[start : start + size] if count > size else table
+            yield self.encode_frame(piece) if names is None else self.encode_array(piece, names)
 
     def encode_array(self, array: NDArray[Any], names: Sequence[str]) -> Bytes | None:
         places = {name: place for place, name in enumerate(names)}
@@ -201,6 +210,8 @@ class _NotPlain(Exception):
 
 def _gathered(array: NDArray[Any], places: list[int], dtype: type[np.floating]) -> NDArray[Any]:
     """Those columns. A whole number passes through float64, as its text would."""
+    if array.dtype == dtype and places == list(range(array.shape[1])):
+        return array
     values, size = np.empty((len(array), len(places)), dtype), CACHED_BYTES // (8 * len(places) + 1) + 1
     with np.errstate(over="raise"):
         for first in range(0, len(array), size):
