@@ -11,7 +11,7 @@ from typing import Any
 import safetensors
 from numpy.typing import NDArray
 
-from poul.convert.description import is_converted
+from poul.convert.description import is_converted, salt_for
 from poul.engine.model import Model
 from poul.protocol.errors import InputError, Undecidable
 from poul.protocol.files.evidence import file_digest
@@ -103,7 +103,9 @@ def _compare_conversion(
         model = replace(model, base=pretrained.Lazy(context.base), files=files)
     conversion, encoder, names = check_converted(model, path)
     checked = [path / name for name in names] or [path, *filter(None, [encoder])]
-    digests = {file.name: file_digest(file.read_bytes()).hex() for file in checked}
+    # A certificate is public, and the digest of unsalted weights would confirm a guess at a forgotten record.
+    is_salted = salt_for(model, conversion) or conversion.startswith("mlflow/")
+    digests = {file.name: file_digest(file.read_bytes()).hex() for file in checked if is_salted}
     converted = ConvertedModel(conversion, encoder, names, digests)
     named = [name.lower() for name in bases.hub_names] if bases else []
     if (

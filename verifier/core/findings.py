@@ -94,4 +94,4 @@ class ConvertedModel(NamedTuple):
     conversion: str
     encoder: Path | None  # if one lay beside the file, and so was compared too
     files: tuple[str, ...]  # all that a directory holds
-    digests: dict[str, str]  # of each of these files, by its name
+    digests: dict[str, str]  # of each of these files, by its name, unless the weights have no salt

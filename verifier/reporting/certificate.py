@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from poul.protocol.errors import Invalid
+from poul.protocol.errors import InputError, Invalid
 from poul.protocol.limits import DEFAULT_LIMITS, Limits
 from poul.protocol.log.entries import Release
 from poul.protocol.log.signing import Head
@@ -105,6 +105,8 @@ def check_certificate(
     with _if_invalid(file_matches=False):
         unchecked = () if model is None else tuple(unchecked_files(Path(model), said, limits))
         if report is not None:
+            if said.report is None:
+                raise InputError(f"{path} names no report, so nothing can be said about {report}")
             limits.check("file_bytes", Path(report).stat().st_size, f"the size of {report}")
             if report_digest(Path(report).read_bytes().replace(b"\r\n", b"\n")) != said.report:
                 raise Invalid(f"{report} is not a report that this certificate names, or it was changed")

@@ -17,6 +17,8 @@ from poul.store.writer import Access, Writer, finish_retirement, locked
 from poul.support.deadlines import today
 from poul.trainer.people.runs import Runs
 
+AWAITS_NONCE = "an earlier release sealed it, and only a nonce may follow"
+
 
 @dataclass(frozen=True)
 class Retiring:
@@ -94,7 +96,7 @@ def _close(writer: Writer, abandon: bool) -> Retiring:
 
 def _key_fault(writer: Writer) -> str | None:
     if writer.book.awaits_nonce and writer.book.format < 3:
-        return "an earlier release sealed it, and only a nonce may follow"
+        return AWAITS_NONCE
     if fault := keyring.fault(writer.paths, writer.state.log.keys[-1], writer.access.key):
         return " ".join(fault)
     writer.unlock_key()
@@ -134,7 +136,8 @@ def _closing_entry(writer: Writer, heirs: list[Writer]) -> Retirement:
 def _doubt(writer: Writer, runs: Runs, heirs: list[Writer], key_fault: str | None) -> str | None:
     links = [heir.book.seal.supersedes for heir in heirs]
     if key_fault and not any(link and not link.signature for link in links):
-        return f"its log cannot be closed, since {key_fault}"
+        remedy = "" if key_fault == AWAITS_NONCE else f". {keyring.REMEDY}"
+        return f"its log cannot be closed, since {key_fault}{remedy}"
     if heirs:
         return None
     earlier = set(chain.earlier_origins(writer.state))

@@ -96,7 +96,8 @@ def test_a_deleted_run_is_dropped_from_the_register():
 
 def test_a_lost_key_gives_a_one_sided_link_and_no_closing_entry():
     next(Path("next/private").glob("key-*")).unlink()
-    assert "cannot be closed" in cli("retire", "next", code=2).output
+    refusal = cli("retire", "next", code=2).output
+    assert "cannot be closed" in refusal and "name its file with --key" in refusal
     assert "only the new key signs" in supersede("next", "third")["warnings"][0]
     assert log_of("third").seal.supersedes.signature is None
     assert "no closing entry" in cli("retire", "next", "--json")["warnings"][0]

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from poul.protocol.errors import PoulError
+from tests.places import ROOT
 from tests.protocol.stranger import certified_statement
 from tests.scene import poul, poul_json, table
 from verifier.reporting.statement import open_certificate
@@ -97,3 +98,19 @@ def test_the_page_names_the_parties_and_binds_the_report(scene, auditor, tmp_pat
         assert "`" not in page
     (tmp_path / "report.html").write_text("Accepted")
     assert "not a report" in poul("certificate", "said.json", "--report", "report.html", code=1).stdout
+
+
+def test_a_certificate_without_a_report_accuses_none(certificate, tmp_path):
+    (tmp_path / "report.html").write_text("Accepted")
+    assert "names no report" in poul("certificate", certificate, "--report", "report.html", code=2).output
+
+
+@pytest.mark.parametrize("name", ["onnx", "lightgbm"])
+def test_a_certificate_holds_no_digest_of_unsalted_weights(auditor, name):
+    kind = ROOT / "fixtures/format-2/kinds/trees"
+    poul("convert", shutil.copytree(kind / "run", "run"), "--to", name, "--out", f"salted/model.{name}")
+    for file, is_bound in ((kind / f"converted/model.{name}", False), (f"salted/model.{name}", True)):
+        said = f"{is_bound}.json"
+        poul("verify", "run", "--model", file, "--sign", auditor, "--certificate", said)
+        assert bool(poul_json("certificate", said)["files"]) == is_bound
+        poul("certificate", said, "--model", file, code=0 if is_bound else 3)
