@@ -34,10 +34,13 @@ def test_an_interruption_before_the_command_is_not_a_verdict(recorded, monkeypat
 def test_a_closed_pipe_is_quiet_and_not_a_verdict(recorded):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "poul", "verify", recorded, "--log-only"]
+    cli("keygen", "auditor.key")
+    documents = ["--html", "report.html", "--sign", "auditor.key", "--certificate", "said.json"]
+    command = [sys.executable, "-m", "poul", "verify", recorded, "--log-only", *documents]
     ran = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (ran.returncode, ran.stderr) == (141, b"")
+    assert cli("certificate", "said.json", "--report", "report.html", "--json")["valid"]
 
 
 def test_a_python_warning_is_printed_like_any_other(recorded, monkeypatch):

@@ -53,10 +53,19 @@ def test_a_place_in_a_table_is_not_its_successors_id():
     recorded(map(order, reversed(range(40))), "--owner", "customer", "--drop", "order", *NO_CONTACTS)
     cli("forget", "run", "--row", 3)
     successor = ["--supersedes", "run", "--id", "order", "--reset", "drop", *NO_CONTACTS]
-    assert "cannot be recognised in its successor" in record("orders.csv", "next", *successor).stderr
+    refused = cli("record", "orders.csv", "--out", "next", *successor, code=2)
+    assert "--rows-removed" in refused.stderr and not Path("next/log.bin").exists()
+    assert "stays in its successor" in record("orders.csv", "next", *successor, "--rows-removed").stderr
     cli("forget", "run", "--row", 5)
     cli("forget", "next", "--id", 7, "--owner", 10)
     assert (gone("run", 40), gone("next", 40)) == ({36, 34, 20, 21}, {7, 20, 21})
+
+
+def test_a_person_stays_out_of_the_successor_of_a_run_without_ids():
+    recorded(map(order, range(40)), "--owner", "customer", "--drop", "order", *NO_CONTACTS)
+    cli("forget", "run", "--owner", 2)
+    successor = ["--supersedes", "run", "--id", "order", "--reset", "drop", *NO_CONTACTS]
+    assert "left out: 2 records" in record("orders.csv", "next", *successor).stderr
 
 
 def test_row_is_refused_where_records_have_ids(shop):

@@ -118,10 +118,12 @@ def command(
     with progress_bar("Replaying") as progress:
         rows = (lambda schema: _rows(absent, schema, options, choices["base"])) if absent else None
         result = verify(log, absent=rows, progress=progress, **choices)
-    emit(as_json, result.to_json(), verdict_lines(result))
-    report = _write_report(result, html, own_key) if html else None
-    if signer and certificate:
-        _write_certificate(result, signer, report, certificate, certificate_html)
+    try:
+        emit(as_json, result.to_json(), verdict_lines(result))
+    finally:  # a reader that wants only the first line must not cost the audit its documents
+        report = _write_report(result, html, own_key) if html else None
+        if signer and certificate:
+            _write_certificate(result, signer, report, certificate, certificate_html)
     sys.exit(result.exit_code)
 
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     "--supersedes", type=directory, metavar="RUN", help="Replace that run, and inherit its options."
 )
 @click.option("--reset", metavar="OPTION", multiple=True, help="Do not inherit this option; repeatable.")
+@click.option("--rows-removed", is_flag=True, help="DATA lacks the rows that the old run forgot by --row.")
 @register_option("Share people with the other runs of this register.")
 @forgotten_options
 @timestamp_option

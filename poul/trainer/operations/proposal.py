@@ -50,6 +50,7 @@ class RunOptions:
     seed: int | None = None
     await_nonce: bool = False
     supersedes: Path | None = None
+    rows_removed: bool = False
     register: RegisterChoice = None
     forgotten: Forgotten = "refuse"
     similar_names: Similar | None = None

@@ -70,7 +70,8 @@ def require_free(root: Path) -> None:
 def seal(access: Access, proposal: Proposal) -> list[str]:
     """Returns warnings."""
     options, records = proposal.options, proposal.records
-    earlier = Superseded(options.supersedes, access, records) if options.supersedes else None
+    place = options.supersedes
+    earlier = Superseded(place, access, records, options.rows_removed) if place else None
     if earlier:
         access = replace(access, key=access.key or earlier.own_key_file)
         proposal = proposal._replace(

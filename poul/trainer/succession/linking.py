@@ -29,15 +29,19 @@ ONE_SIDED = (
     "must be given the new key. The old run can log no request, so `poul retire` it soon"
 )
 ROWS_ARE_NO_IDS = (
-    "{} has no ids, so a record that is forgotten there by its place cannot be recognised in its successor. "
-    "Leave such records out of the data, or forget them by their ids"
+    "{} has no ids, so a record that you forget there by its place stays in its successor. Until you retire "
+    "it, forget such a record in both"
+)
+FORGOTTEN_ROWS = (
+    "{} has no ids, so the records that it forgot by their place cannot be recognised, and could come back. "
+    "Take them out of the data, and say so with --rows-removed (in Python, rows_removed=True)"
 )
 
 
 class Superseded:
     """Its evidence is not read, so no damage to that matters."""
 
-    def __init__(self, path: Path, access: Access, records: Records) -> None:
+    def __init__(self, path: Path, access: Access, records: Records, rows_removed: bool) -> None:
         self.writer = Writer(replace(access, root=path, key=None))
         self.writer.require_live()
         self.state, self.book, self.secrets = (
@@ -46,19 +50,25 @@ class Superseded:
             self.writer.state.index.secrets,
         )
         self.state.require_seed()
-        self._records = records
+        self._records, self._rows_removed = records, rows_removed
         if records.numbered:
             raise InputError("row numbers cannot be matched with the people forgotten earlier; give --id")
         if self.secrets.has_owners and not records.has_owners:
             raise InputError(
                 f"{path} has owners, so its successor needs them to keep its people out; give --owner"
             )
+        self._require_rows_removed()
         self._key = self._find_key(access)
         self.warnings = [] if self._key else [ONE_SIDED.format(path)]
         self.warnings += [] if self.shares_ids else [ROWS_ARE_NO_IDS.format(path)]
         self._remaining = self.state.remaining()
         self._owners = DigestIndex(self.state.index.take("owners", self._remaining))
         self._salts = self.state.index.take("owner_salts", self._remaining)
+
+    def _require_rows_removed(self) -> None:
+        by_place = (request.records and not request.owner for request in self.book.requests.values())
+        if not self.shares_ids and not self._rows_removed and any(by_place):
+            raise InputError(FORGOTTEN_ROWS.format(self.state.paths.root))
 
     def _find_key(self, access: Access) -> SigningKey | None:
         """The successor's key may be this run's own, which has moved."""
@@ -118,6 +128,7 @@ class Superseded:
         """Inside `appending`, so that the link's head has every request that the successor will not log."""
         if self._key:
             catch_up(self.writer)
+        self._require_rows_removed()  # one may have been forgotten during the reading
         tags = b"".join(request.owner for request in self.book.requests.values() if request.owner)
         asked = DigestIndex(as_rows(tags))
         if tags and any((asked.find(as_rows(roster.owners)) >= 0).any() for roster in rosters):
