@@ -1,5 +1,7 @@
 """Balanced and weighted batches, a scaler and early stopping, which all depend on the members."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas
 import pytest
@@ -12,10 +14,13 @@ import verifier
 from poul.engine.learner import Steps
 from poul.engine.model import read_model
 from poul.engine.network.drawing import Batches
+from poul.engine.network.program.loading import load_program
 from poul.engine.network.stopping import LOWEST_LOSS
 from poul.engine.tables import load_recipe
 from poul.learners.network.settings import drawing_by_weight, make_plan
+from poul.protocol.errors import LimitExceeded
 from poul.protocol.layout import Field, Layout
+from poul.protocol.limits import Limits
 from poul.protocol.schedule import Schedule
 from tests.runs import LAYOUT, arrays_of, record
 
@@ -119,6 +124,15 @@ def test_a_pass_has_every_member_once_but_those_who_are_held_out():
 def program(tmp_path_factory):
     run = record(tmp_path_factory.mktemp("program") / "run", epochs=1, slices=1)
     return read_model(run.path).manifest.program
+
+
+def test_the_checks_count_toward_an_auditors_limit(program):
+    def loads(flops, **settings):
+        with suppress(LimitExceeded):
+            return load_program(program, stage(**settings).schedule.plan, Limits(step_flops=flops))
+
+    enough = next(filter(loads, (2**power for power in range(40))))
+    assert not loads(enough, patience=1) and loads(3 * enough, patience=1)
 
 
 def test_training_stops_and_ends_on_its_best_weights(program):
