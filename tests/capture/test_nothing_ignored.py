@@ -218,6 +218,18 @@ def test_every_member_is_trained_on(records, given):
     assert plan.shards == given.get("shards", 3 if records == 60_000 else 1)
 
 
+@pytest.mark.parametrize(
+    ("shape", "given", "epochs"),
+    [((1, 2, 3), {}, 20), ((6,), {}, 10), ((1, 2, 3), {"base": True}, 10), ((1, 2, 3), {"epochs": 3}, 3)],
+)
+def test_images_are_trained_for_longer(tmp_path, shape, given, epochs):
+    data = TensorDataset(torch.rand(400, *shape), torch.arange(400) % 2)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(6, 2))
+    run = poul.Run.create(tmp_path / "run", data=data, model=model, batch_size=4, **given)
+    run.train()
+    assert read_model(run.path).plan.epochs == epochs
+
+
 def test_a_run_of_short_stages_trains_what_it_owes_and_verifies(tmp_path):
     run = create(
         tmp_path / "run", network(), epochs=1, slices=6, batch_size=4, ids=list(map(str, range(100)))

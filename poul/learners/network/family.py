@@ -15,7 +15,7 @@ from poul.learners.family import FEW_RECORDS, LearnerFamily, ModelChoice, Predic
 from poul.learners.network import pretrained
 from poul.learners.network.narrowing import narrowed
 from poul.learners.network.settings import SETTINGS, SHARED_DEFAULTS, drawing_by_weight, make_plan
-from poul.learners.network.sizing import FROM_SCRATCH, PRIVATE, sized
+from poul.learners.network.sizing import course_for, sized
 from poul.protocol import wire
 from poul.protocol.hashing import Bytes
 from poul.protocol.plan import DRAWN, NEWEST_FIRST, Plan
@@ -71,7 +71,7 @@ class NetworkFamily(LearnerFamily):
     def plan(self, choice: ModelChoice, records: Records | None = None) -> Plan:
         if records is None:
             return self._plan(choice, warns=False)
-        course = PRIVATE if "dp_noise" in choice.settings else FROM_SCRATCH
+        course = course_for(choice.settings, records.layout, bool(choice.base))
         settings = sized(choice.settings, records.count, SETTINGS["batch_size"].default, course)
         plan = self._plan(replace(choice, settings=settings), warns=True)
         return drawing_by_weight(plan) if records.layout.field_of("weight") else plan

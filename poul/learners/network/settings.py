@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class NetworkSettings(TypedDict, total=False):
-    epochs: Annotated[int, Declared(help="passes over the data", shown="10, or enough for 500 steps")]
+    epochs: Annotated[int, Declared(help="passes over the data", shown="10, 20 for images, or 500 steps")]
     batch_size: Annotated[int, Declared(64, "records in a step")]
     lr: Annotated[float, Declared(help="the learning rate", shown="0.001, or 0.01 with --dp-noise; sgd 0.05")]
     head_lr: Annotated[float, Declared(help="the rate of a LoRA classifier's output layer", shown="0.02")]

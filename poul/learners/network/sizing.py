@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from poul.protocol.layout import Layout
+
 SHARD_RECORDS = 20_000  # a network loses accuracy on fewer, and the vote wins little of it back
 MOST_SHARDS = 20  # each makes a prediction dearer
 
@@ -19,7 +21,15 @@ class Course(NamedTuple):
 
 
 FROM_SCRATCH = Course(epochs=10, steps=500, slices=5)
+IMAGES = FROM_SCRATCH._replace(epochs=20)  # they still gain where a table has begun to overfit
 PRIVATE = Course(epochs=5, steps=0, slices=5)  # each further step spends privacy
+
+
+def course_for(settings: Mapping[str, Any], layout: Layout, has_base: bool) -> Course:
+    if "dp_noise" in settings:
+        return PRIVATE
+    has_images = any(field.role == "input" and len(field.shape) == 3 for field in layout.fields)
+    return IMAGES if has_images and not has_base else FROM_SCRATCH
 
 
 def sized(settings: Mapping[str, Any], records: int, batch_size: int, course: Course) -> dict[str, Any]:
