@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 # Each run, and the most lines that its audit should load.
-AUDITS = {"trees": ("fixtures/format-2/kinds/trees/run", 7_500), "network": ("fixtures/format-2/run", 10_000)}
+AUDITS = {"trees": ("fixtures/format-3/kinds/trees/run", 7_500), "network": ("fixtures/format-3/run", 10_000)}
 ROOTS = ("poul", "verifier")
 
 AUDIT = f"""
