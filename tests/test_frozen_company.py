@@ -41,6 +41,13 @@ def test_its_runs_and_its_export_verify():
     assert "retired" in cli("verify", "orders", code=3).output
 
 
+def test_a_successors_first_line_counts_whoever_an_earlier_log_took_back():
+    cli("keygen", "new.key")
+    audit = cli("verify", "orders-2", "--sign", "new.key", "--certificate", "new.json")
+    for answer in (audit, cli("certificate", "new.json", "--key", "new.key.pub")):
+        assert "1 person taken back" in answer.stdout.splitlines()[0]
+
+
 def test_its_certificate_holds_across_the_chain():
     cli("certificate", "certificate.json", "--key", "auditor.key.pub", "--log", "orders/log.bin")
     since = ["--since", "certificate.json", "--auditor-key", "auditor.key.pub"]

@@ -316,6 +316,11 @@ class Result:
         return self.first_finding.message if self.first_finding else None
 
     @property
+    def taken_back(self) -> int:
+        """In this log or an earlier one of its chain, since a successor may hold them too."""
+        return (len(self.run.returns) if self.run else 0) + sum(len(log.returns) for log in self.earlier)
+
+    @property
     def case(self) -> Case:
         requests = self.run.requests if self.run else []
         asked: dict[Question, bool] = {"person": bool(self.receipts), "timely": self.deadline is not None}
@@ -327,7 +332,7 @@ class Result:
             covers=True if self.absent_rows else None,
             log="holds" if self.run else None,
             request=self.request or ("released" if any(r.released for r in requests) else None),
-            waiting=bool(self.run and (self.run.pending_requests or self.run.returns)),
+            waiting=bool(self.run and (self.run.pending_requests or self.taken_back)),
             verdict=self.verdict,
             qualified=bool(self.qualifiers),
             file_matches=True if self.checks["model"] == "passed" else None,

@@ -47,7 +47,7 @@ class CertificateCheck(Case):
             key=certified.key,
             genuine=True,
             request="released" if said.honoured_requests else None,
-            waiting=bool(said.pending_requests or said.returns),
+            waiting=bool(said.pending_requests or said.taken_back),
             verdict=said.verdict,
             qualified=bool(said.all_qualifiers),
             timeliness=None if said.deadline is None else said.deadlines,
@@ -64,7 +64,7 @@ class CertificateCheck(Case):
             honoured=said.honoured_requests,
             pending=now.pending if now else said.pending_requests,
             waiting_since=now.waiting_since if now else said.waiting_since,
-            returns=now.returns if now else len(said.returns),
+            returns=now.returns if now else said.taken_back,
             deadline=said.deadline,
             deadlines=said.deadlines,
         )

@@ -77,6 +77,10 @@ class Statement(Message, frozen=True, kw_only=True):
     lacked: tuple[Lacked, ...] = ()
 
     @property
+    def taken_back(self) -> int:
+        return len(self.returns) + sum(map(len, self.earlier_returns.values()))
+
+    @property
     def all_qualifiers(self) -> list[str]:
         """Version 1 states none, but its figures show some."""
         shown = {

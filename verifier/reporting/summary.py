@@ -94,7 +94,7 @@ class Summary:
             honoured=len(requests) - len(pending),
             pending=len(pending),
             waiting_since=min(pending, default=None),
-            returns=len(result.run.returns) if result.run else 0,
+            returns=result.taken_back,
             deadline=result.deadline,
             deadlines=Counter(request.deadline for request in requests if request.deadline),
         )
