@@ -79,6 +79,7 @@ def refuse_other_methods(settings: Mapping[str, Any]) -> None:
 
 def objective_for(name: Any, layout: Layout) -> str:
     """Classes have one loss, which the program does not name."""
+    name = name.lower() if isinstance(name, str) else name  # as in LightGBM
     if layout.task != "regression":
         if name is not None and name not in _OF_CLASSES:
             remedy = "give --task regression" if str(name) in _LOSSES else "leave it out"
@@ -92,7 +93,7 @@ def objective_for(name: Any, layout: Layout) -> str:
 
 def metric_for(given: Any, objective: str, layout: Layout) -> str:
     """What early stopping watches. Of several, that is the first."""
-    name = str(next(iter(given.split(",") if isinstance(given, str) else given or ()), "")).strip()
+    name = str(next(iter(given.split(",") if isinstance(given, str) else given or ()), "")).strip().lower()
     is_regression = layout.task == "regression"
     if name in _OWN_LOSS or (
         is_regression and _LOSSES.get(name, name.removesuffix("_deviance")) == objective

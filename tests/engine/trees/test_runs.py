@@ -12,6 +12,7 @@ import verifier
 from poul.data import Options, Schema, from_arrays, read
 from poul.engine.model import read_model
 from poul.learners.trees.settings import make_tree_plan
+from poul.learners.trees.vocabulary import metric_for, objective_for
 from poul.planning.forecast import forecast
 from poul.planning.planner import Planner
 from poul.protocol.errors import InputError
@@ -152,6 +153,11 @@ def test_settings_arrive_from_flags_a_file_and_other_names():
     boosting = model.recipe.program.boosting
     assert (boosting.num_leaves, boosting.lambda_l2, boosting.cat_l2) == (4, 2, 1)
     assert model.recipe.program.class_weights == (1, 3) and len(model.shards[0]["splits"]) == 3
+
+
+def test_an_objective_and_a_metric_may_be_in_capitals():
+    layout = layout_of("regression")
+    assert objective_for("Poisson", layout) == "poisson" and metric_for("MAE", "l2", layout) == "l1"
 
 
 @pytest.mark.parametrize(("cells", "shards"), [(10, 1), (50_000_000, 1), (10**8, 1), (10**8 + 1, 2)])
