@@ -1,47 +1,20 @@
-"""A second verifier, written from docs/spec/format.md.
+"""A second verifier, written from docs/spec. It imports nothing of poul, and does all but the replay.
 
-It imports nothing of poul, and does all but the replay.
+`tests/engine/strangers/` has its log and history, and the replay of trees and linear models.
 """
 
 import base64
-import hashlib
 import json
-import struct
 
 import msgpack
 import safetensors.numpy
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from tests.engine.strangers.history import History, earlier_logs
+from tests.engine.strangers.log import H, pieces, signed
 
-def sha(data):
-    return hashlib.sha256(data).digest()
-
-
-def sized(part):
-    if isinstance(part, int):
-        part = part.to_bytes(8, "little")
-    part = part.encode() if isinstance(part, str) else part
-    return len(part).to_bytes(8, "little") + part
-
-
-def H(tag, *parts):
-    return sha(b"".join(map(sized, ["poul/1/" + tag, *parts])))
-
-
-def pieces(blob, width=32):
-    return [blob[start : start + width] for start in range(0, len(blob), width)]
-
-
-def signed(key, signature, message):
-    Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
-
-
-def root(leaves):
-    if len(leaves) == 1:
-        return sha(b"\0" + leaves[0])
-    split = 2 ** ((len(leaves) - 1).bit_length() - 1)
-    return sha(b"\1" + root(leaves[:split]) + root(leaves[split:]))
+PLAN_ORDER = """shards slices epochs batch_size segment arithmetic sampler optimizer groups schedule
+aggregation warmup clip micro_batches vote_weights keep privacy curve ema accumulation learner holdout
+patience balanced weighted"""
 
 
 def tensors(named):
@@ -53,134 +26,133 @@ def under(prefix, named, keep=True):
     return {name: tensor for name, tensor in named.items() if name.startswith(prefix) == keep}
 
 
-def read_log(data):
-    assert data[:8] == bytes.fromhex("89504F554C0D0A1A")
-    stored, offset = [], 8
-    while offset < len(data):
-        kind, length = struct.unpack_from("<cI", data, offset)
-        payload, offset = data[offset + 5 : offset + 5 + length], offset + 5 + length
-        if kind == b"E":
-            stored.append(payload)
-            entry, origin = msgpack.unpackb(payload), "poul/" + H("seal", stored[0]).hex()
-            if entry["kind"] == "seal":
-                key = entry["key"]
-            elif entry["kind"] == "rotation":
-                statement = H("rotation", origin, len(stored) - 1, key, entry["key"])
-                signed(key, entry["old_signature"], statement)
-                key = entry["key"]
-                signed(key, entry["new_signature"], statement)
-            continue
-        text = f"{origin}\n{len(stored)}\n{base64.b64encode(root(stored)).decode()}\n"
-        signature = base64.b64decode(payload.decode().removeprefix(f"{text}\n\N{EM DASH} {origin} "))
-        assert signature[:4] == sha(origin.encode() + b"\x0a\x01" + key)[:4]
-        signed(key, signature[4:], text.encode())
-    return origin, [msgpack.unpackb(payload) for payload in stored]
+def halves(checkpoint):
+    return {
+        "weights": tensors(under("optimizer/", checkpoint, keep=False)),
+        "optimizer": tensors(under("optimizer/", checkpoint)),
+    }
 
 
-def batches(key, members, steps, size, newest=None):
-    """`newest` counts the members of the stage's own slice, under permutations/2."""
-    keystream = Cipher(algorithms.AES(H("stream", key, "order", 0, "")), modes.CTR(bytes(16))).encryptor()
-    width, order = len(members).bit_length(), []
-    while len(order) < steps * size:
-        draws = struct.unpack(f"<{len(members)}Q", keystream.update(bytes(8 * len(members))))
-        if newest is not None and not order:
-            draws = [draw % 2**63 + 2**63 * (i < len(members) - newest) for i, draw in enumerate(draws)]
-        order += [members[i] for _, i in sorted((draw >> width, i) for i, draw in enumerate(draws))]
-    return pieces(order[: steps * size], size)
+def commitments(opening, segment):
+    losses = [b"", *pieces(opening["losses"], 4 * segment)]
+    return b"".join(
+        H("checkpoint", opening["salt"], i, state["weights"], state["optimizer"], its_losses)
+        for i, (state, its_losses) in enumerate(zip(opening["states"], losses, strict=True))
+    )
 
 
-class Stranger:
+def packed_plan(plan):
+    fields = [msgpack.packb(name) + msgpack.packb(plan[name]) for name in PLAN_ORDER.split() if name in plan]
+    return b"\xde" + len(plan).to_bytes(2, "big") + b"".join(fields)
+
+
+def stem(stage):
+    return f"evidence/shard-{stage['shard']}/stage-{stage['slice']}-{stage['key'][:8].hex()}"
+
+
+class Stranger(History):
+    """Of a run's directory, and its latest release."""
+
     def __init__(self, run):
-        self.run = run
-        self.origin, self.entries = read_log((run / "log.bin").read_bytes())
-        self.seal, self.plan = self.entries[0], self.entries[0]["plan"]
-        self.seed = H("seed", self.origin, self.entries[2]["value"] if self.seal.get("awaits_nonce") else "")
-        self.commitments, self.places, self.shard_of, self.rosters = [], {}, {}, 0
-        first = self.entries[1]
-        assert self.seal["roster"] == H("roster", first["commitments"], first["owners"], b"")
-        for entry in self.entries:
-            if entry["kind"] in ("roster", "request", "stage"):
-                getattr(self, entry["kind"])(entry)
-
-    def roster(self, entry):
-        cipher = Cipher(algorithms.AES(H("placement", self.seed)), modes.ECB()).encryptor()
-        for commitment, tag in zip(pieces(entry["commitments"]), pieces(entry["owners"]), strict=True):
-            a, b = struct.unpack("<QQ", cipher.update(tag[:16]))
-            index = self.plan["slices"] + self.rosters - 1 if self.rosters else b % self.plan["slices"]
-            index = entry.get("slice", index)
-            self.places[len(self.commitments)] = self.shard_of.setdefault(tag, a % self.plan["shards"]), index
-            self.commitments.append(commitment)
-        self.rosters += 1
-
-    def request(self, entry):
-        for commitment in pieces(entry["records"]):
-            del self.places[self.commitments.index(commitment)]
-
-    def members(self, shard, last):
-        held = sorted((index, position) for position, (s, index) in self.places.items() if s == shard)
-        return [position for index, position in held if index <= last]
-
-    def stage(self, entry):
-        members, size = self.members(entry["shard"], entry["slice"]), self.plan["batch_size"]
-        digest = sha(sized("poul/1/members") + b"".join(self.commitments[position] for position in members))
-        key = H("stage", self.seed, entry["shard"], entry["slice"], digest)
-        steps = -(-2 * self.plan["epochs"] * len(members) // ((self.plan["slices"] + 1) * size))
-        newest = None
-        if self.plan["sampler"] == "permutations/2":
-            newest = len(members) - len(self.members(entry["shard"], entry["slice"] - 1))
-            steps = max(steps, -(-newest // size))
-        drawn = batches(key, members, steps, size, newest)
-        digests = b"".join(H("batch", key, struct.pack(f"<{size}I", *batch))[:16] for batch in drawn)
-        assert (entry["key"], entry["batches"], entry["order"]) == (key, digests, H("order", digests))
+        super().__init__(run / "log.bin")
+        self.run, self.earlier, self.opened = run, earlier_logs(self, run / "earlier"), set()
+        assert self.released() and not self.indices("retirement"), "no model is released"
+        self.release, self.size = self.entries[self.indices("release")[-1]], self.released()
+        shards = [record.shard for record in self.remaining(self.size)]
+        self.sizes = [shards.count(shard) for shard in range(self.plan["shards"])]
 
     def check_evidence(self):
-        """For a log that ends in a release. Returns the model digest."""
-        for shard, index in set(self.places.values()):
-            held = self.load(f"evidence/shard-{shard}/records-{index}.safetensors")
-            assert held["positions"].tolist() == [p for p, at in self.places.items() if at == (shard, index)]
-            for position, salt, row in zip(held["positions"], held["salts"], held["rows"], strict=True):
-                assert H("record", salt.tobytes() + row.tobytes()) == self.commitments[position]
-        model, release, parts = self.load("model.safetensors"), self.entries[-1], []
-        for entry in (self.entries[index] for index in release["stages"]):
-            prefix = f"shard-{entry['shard']}/"
-            weights = tensors({name.removeprefix(prefix): t for name, t in under(prefix, model).items()})
-            assert weights == self.last_state(entry)["weights"]
-            parts += [entry["shard"], weights]
-        manifest = msgpack.unpackb(model["manifest"].tobytes())
-        assert (manifest["origin"], manifest["plan"]) == (self.origin, self.plan)
-        schema = manifest["schema"]
-        if "sealed" in (covered := msgpack.unpackb(schema)):  # records.md, "Class names"
-            schema = covered["sealed"]
-            for opening, digest in zip(covered["names"], msgpack.unpackb(schema)["classes"], strict=True):
-                assert (
-                    opening is None or H("class", opening["salt"], opening["name"].encode()).hex() == digest
-                )
-        assert H("schema", manifest["schema_salt"], schema) == self.seal["schema"]
-        assert H("model", model["manifest"].tobytes(), H("weights", *parts)) == release["model"]
-        return H("weights", *parts).hex()
+        """Returns the model digest."""
+        self.rows = self.open_records()
+        ends = {self.entries[i]["shard"]: self.open_stage(i)["weights"] for i in self.release["stages"]}
+        files = {path for path in (self.run / "evidence").rglob("*") if path.is_file()}
+        assert files <= self.opened, "a stray file"
+        return self.check_model(ends)
 
-    def last_state(self, entry):
-        stem = f"evidence/shard-{entry['shard']}/stage-{entry['slice']}-{entry['key'][:8].hex()}"
-        opening, segment = msgpack.unpackb((self.run / f"{stem}.opening").read_bytes()), self.plan["segment"]
-        states, losses = opening["states"], [b"", *pieces(opening["losses"], 4 * segment)]
-        for i, (state, commitment) in enumerate(zip(states, pieces(entry["checkpoints"]), strict=True)):
-            assert commitment == H(
-                "checkpoint", opening["salt"], i, state["weights"], state["optimizer"], losses[i]
-            )
-            if i:
-                held = self.load(f"{stem}.{min(i * segment, len(entry['batches']) // 16)}.safetensors")
-                assert state["optimizer"] == tensors(under("optimizer/", held))
-                assert state["weights"] == tensors(under("optimizer/", held, keep=False))
-        assert "parent" not in entry or states[0] == self.last_state(self.entries[entry["parent"]])
+    def open_records(self):
+        """Returns the rows by position. Those of pending requests are among them."""
+        files, rows = {}, {}
+        for record in self.records.values():
+            if record.removed >= self.size:
+                name = f"evidence/shard-{record.shard}/records-{self.slice_at(record, self.size)}.safetensors"
+                files.setdefault(name, []).append(record)
+        for name, records in files.items():
+            held = self.load(name)
+            assert held["positions"].tolist() == [record.position for record in records], "other records"
+            for record, salt, row in zip(records, held["salts"], held["rows"], strict=True):
+                assert H("record", salt.tobytes() + row.tobytes()) == record.commitment, "a changed record"
+                rows[record.position] = row.tobytes()
+        return rows
+
+    def open_stage(self, index):
+        """And its ancestors. Returns the digests of its last state."""
+        stage, segment = self.entries[index], self.plan["segment"]
+        opening, steps = self.opening(stage), len(stage["batches"]) // 16
+        assert commitments(opening, segment) == stage["checkpoints"], "a changed opening"
+        states = opening["states"]
+        for i in range(len(states) - 1 if self.plan.get("keep") == "stages" else 1, len(states)):
+            checkpoint = self.load(f"{stem(stage)}.{min(i * segment, steps)}.safetensors")
+            assert halves(checkpoint) == states[i], "a changed checkpoint"
+        assert "parent" not in stage or states[0] == self.open_stage(stage["parent"]), "another start"
         return states[-1]
 
+    def check_model(self, ends):
+        model, parts = self.load("model.safetensors"), []
+        stored = model.pop("manifest").tobytes()
+        for shard, digest in ends.items():
+            prefix = f"shard-{shard}/"
+            weights = {name.removeprefix(prefix): model.pop(name) for name in under(prefix, model)}
+            assert tensors(weights) == digest, "a model of other weights"
+            parts += [shard, digest]
+        assert not model, "a model with further tensors"
+        assert H("model", stored, H("weights", *parts)) == self.release["model"], "a model of no release"
+        given = msgpack.unpackb(stored)
+        assert stored == self.manifest(given["schema"], given["schema_salt"]), "another manifest"
+        self.open_schema(given["schema"], given["schema_salt"])
+        return H("weights", *parts).hex()
+
+    def manifest(self, schema, schema_salt):
+        salts = [self.opening(self.entries[index])["salt"] for index in self.release["stages"]]
+        fields = {
+            "format": self.seal["format"],
+            "origin": self.log.origin,
+            "plan": self.plan,
+            "program": self.seal["program"],
+            "schema": schema,
+            "schema_salt": schema_salt,
+            "sizes": self.sizes,
+            "salt": H("model-salt", schema_salt, *salts)[:16],
+        }
+        return msgpack.packb(fields).replace(msgpack.packb(self.plan), packed_plan(self.plan), 1)
+
+    def open_schema(self, stored, salt):
+        given = msgpack.unpackb(stored)
+        sealed = given.get("sealed", stored)
+        assert H("schema", salt, sealed) == self.seal["schema"], "another schema"
+        self.schema, program = msgpack.unpackb(sealed), msgpack.unpackb(self.seal["program"])
+        assert self.schema["layout"] == program["layout"], "a schema of another program"
+        for place, opening in enumerate(given.get("names", [])):  # records.md, "Class names"
+            digest = self.schema["classes"][place]
+            assert not opening or H("class", opening["salt"], opening["name"]).hex() == digest, (
+                "another class"
+            )
+            self.schema["classes"][place] = opening["name"] if opening else f"(withdrawn {place})"
+
+    def opening(self, stage):
+        return msgpack.unpackb(self.read(f"{stem(stage)}.opening"))
+
     def load(self, name):
-        return safetensors.numpy.load((self.run / name).read_bytes())
+        return safetensors.numpy.load(self.read(name))
+
+    def read(self, name):
+        self.opened.add(path := self.run / name)
+        assert path.exists(), f"{name} is missing"
+        return path.read_bytes()
 
 
 def certified_statement(text):
     certificate = json.loads(text)
     compact = json.dumps(certificate["statement"], sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     key = bytes.fromhex(certificate["key"])
-    signed(key, base64.b64decode(certificate["signature"]), H("certificate", key, compact))
+    assert signed(key, base64.b64decode(certificate["signature"]), H("certificate", key, compact))
     return certificate["statement"]

@@ -125,6 +125,17 @@ class Shard:
         self.program, self.layout, self.loss = program, program["layout"], program["loss"]
         self.task, self.outputs = self.layout["task"], self.layout["outputs"]
         self.binary = (self.task, self.outputs) == ("classification", 2)
+        K, none = 1 if self.binary else self.outputs, read_records(self.layout, [], has_counts=True)
+        self.state = {
+            "slope": np.zeros((K, none.number.shape[1])),
+            "missing": np.zeros((K, none.number.shape[1])),
+            "intercept": np.zeros(K),
+            "per_count": np.zeros((K, none.count.shape[1])),
+            "categories": np.int64([]),
+            "effect": np.zeros((K, 0)),
+            "sizes": np.zeros(none.category.shape[1], np.int64),
+            "converged": np.uint8([0]),
+        }
 
     def targets(self, records):
         """`y`, `w` and `o`."""
@@ -154,7 +165,7 @@ class Shard:
         return total(total(((z - k) * (z - k) * a).T) * w[0])
 
     def stage(self, index, key, rows, lots):
-        """Solves the stage, and returns its one step's loss."""
+        """Solves the stage, and yields its one step's loss."""
         records, n = read_records(self.layout, rows, has_counts=True), len(rows)
         (y, w, o), terms = self.targets(records), Terms(records, lots)
         b = self.first_scores(y, w, o)
@@ -163,7 +174,7 @@ class Shard:
         theta, r, converged = self.solve(terms, P, o + b[:, None], y, w)
         self.state = self.state_of(terms, theta, b, records.count.shape[1])
         self.state["converged"] = np.uint8([converged])
-        return [min(M, total(total(np.abs(r))) / r.size)]
+        yield min(M, total(total(np.abs(r))) / r.size)
 
     def solve(self, terms, P, s, y, w):
         def residuals(s):

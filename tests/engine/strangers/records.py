@@ -1,5 +1,6 @@
 """What the second implementations share: a stage's members as columns, and sums in a fixed order."""
 
+import math
 from collections import defaultdict, namedtuple
 
 import numpy as np
@@ -29,7 +30,8 @@ def read_records(layout, rows, has_counts=False):
     }
     for field in fields:
         name = part_of(field, has_counts)
-        parts[name] = np.hstack([parts[name], stored[field["name"]].reshape(len(rows), -1)])
+        cells = stored[field["name"]].reshape(len(rows), math.prod(field.get("shape", ())))
+        parts[name] = np.hstack([parts[name], cells])
     return Records(**parts)
 
 

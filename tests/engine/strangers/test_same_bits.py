@@ -1,18 +1,12 @@
-import struct
-
-import msgpack
 import numpy as np
 import pytest
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import poul
 from poul.data import Schema, from_arrays
 from poul.engine.model import read_model
 from poul.learners.table import predictor_of
 from poul.protocol.layout import Field, Layout
-from tests.engine.strangers import linear, trees
-from tests.engine.trees.test_stranger import Reader
-from tests.protocol.stranger import H, pieces, tensors
+from tests.engine.strangers.audit import Audit
 
 INPUTS = (
     Field("kinds", "int64", (2,), encoding="vocabulary", buckets=64),
@@ -115,57 +109,30 @@ def table(task, extras, first, count):
     )
 
 
-class Replayer(Reader):
-    def __init__(self, run, learner):
-        super().__init__(run)
-        self.learner = learner
-        cipher = Cipher(algorithms.AES(H("lots", self.seed)), modes.ECB()).encryptor()
-        tags = pieces(b"".join(entry["owners"] for entry in self.entries if entry["kind"] == "roster"))
-        self.lots = [int.from_bytes(cipher.update(tag[:16])[:8], "little") for tag in tags]
-
-    def retrain(self, index, rows):
-        entry = self.entries[index]
-        fresh = self.learner.Shard(self.plan, msgpack.unpackb(self.seal["program"]))
-        shard = self.retrain(entry["parent"], rows) if "parent" in entry else fresh
-        members = [rows[p] for p in entry["members"]], [self.lots[p] for p in entry["members"]]
-        losses = shard.stage(entry["slice"], entry["key"], *members)
-        stem = f"evidence/shard-{entry['shard']}/stage-{entry['slice']}-{entry['key'][:8].hex()}"
-        stored, found = self.load(f"{stem}.{len(losses)}.safetensors"), shard.checkpoint()
-        for name, tensor in stored.items():
-            np.testing.assert_array_equal(found[name], tensor, err_msg=name)
-        assert tensors(found) == tensors(stored)
-        opening = msgpack.unpackb((self.run / f"{stem}.opening").read_bytes())
-        assert opening["losses"] == struct.pack(f"<{len(losses)}f", *losses)
-        return shard
-
-
-def replayed(learner, task, extras, settings, count=140):
+def replayed(task, extras, settings, count=140):
     """Records a run, and returns the stranger's shards once they have given the same bits."""
     run = poul.Run.create("run", data=table(task, extras, 0, count), seed=3, **settings)
     run.train()
     if "slices" in settings:
         run.add(table(task, extras, 200, 20))
         run.forget(ids=["r7"])
-    reader, model = Replayer(run.path, learner), read_model(run.path)
-    shards = [reader.retrain(index, reader.rows()) for index in reader.entries[-1]["stages"]]
-    unseen = table(task, extras, 500, 30).rows()
-    votes = list(model.sizes.values()) if "vote_weights" in settings else [1] * len(shards)
-    found = learner.predict(shards, votes, [row.tobytes() for row in unseen])
-    assert found.tolist() == predictor_of(model).predict(unseen).tolist()
-    return shards
+    audit, unseen = Audit(run.path), table(task, extras, 500, 30).rows()
+    found = audit.predict([row.tobytes() for row in unseen])
+    assert found.tolist() == predictor_of(read_model(run.path)).predict(unseen).tolist()
+    return audit.shards
 
 
 @pytest.mark.parametrize(("task", "extras", "settings"), TREES)
 def test_the_specification_alone_gives_the_same_trees(task, extras, settings):
-    shards = replayed(trees, task, extras, SMALL | settings | {"model": "trees"})
+    shards = replayed(task, extras, SMALL | settings | {"model": "trees"})
     assert shards[0].checkpoint()["splits"].any()
 
 
 @pytest.mark.parametrize(("task", "extras", "settings"), LINEAR)
 def test_the_specification_alone_gives_the_same_linear_model(task, extras, settings):
-    shards = replayed(linear, task, extras, settings | {"model": "linear"})
+    shards = replayed(task, extras, settings | {"model": "linear"})
     assert shards[0].checkpoint()["effect"].any()
 
 
 def test_the_sums_of_a_linear_model_are_cut_at_the_same_members():
-    replayed(linear, "binary", "", {"model": "linear", "max_iter": 5}, count=4200)
+    replayed("binary", "", {"model": "linear", "max_iter": 5}, count=4200)

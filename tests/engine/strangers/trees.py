@@ -8,7 +8,7 @@ from tests.engine.strangers import growth
 from tests.engine.strangers.growth import coarse, quantile, rounded
 from tests.engine.strangers.records import M, Records, read_records, total
 from tests.engine.trees import stranger
-from tests.engine.trees.stranger import log, words
+from tests.engine.trees.stranger import log, tensors_of, words
 
 exp, single = (np.vectorize(function, otypes=[float]) for function in (stranger.exp, stranger.single))
 logs = np.vectorize(log, otypes=[float])
@@ -150,33 +150,39 @@ class Shard:
         }[self.loss], np.ones_like(s)
 
     def stage(self, index, key, rows, lots):
-        """Trains that slice's stage on its members, and returns each step's loss."""
+        """Trains that slice's stage on its members, and yields each step's loss."""
         records, slot = self.read(rows), min(index, self.plan["slices"] - 1)
         held = np.array([lot < math.floor(self.plan.get("holdout", 0) * 2**64) for lot in lots])
         y, w = self.targets(records)
-        training, columns, losses = np.where(held, 0, w), self.columns(records, lots), []
+        training, columns = np.where(held, 0, w), self.columns(records, lots)
         self.best, self.rounds[slot:] = [0.0, 0.0], [0] * (self.plan["slices"] - slot)
         del self.trees[sum(self.rounds) * self.K :]
         if not self.trees and self.given["boost_from_average"] and not records.offset.size:
             self.start = list(map(self.first_score, y, training))
-        for done in range(1, self.T + 1):
-            losses.append(self.round(key, done - 1, columns, self.scores(records), y, training))
-            self.rounds[slot] += 1
-            if not w[:, held].any():
+        for step in range(self.T):
+            if self.rounds[slot] != step:
+                yield 0.0
                 continue
-            ends = done == self.T
-            if patience := self.given["early_stopping_round"]:
-                loss = self.held_out_loss(self.scores(records)[:, held], y[:, held], w[:, held])
-                if done == 1 or loss < self.best[0]:
-                    self.best = [loss + 0.0, done]
-                if ends := ends or done - self.best[1] >= patience:
-                    self.rounds[slot] = self.best[1]
-                    del self.trees[sum(self.rounds) * self.K :]
-            if ends:
-                if self.given["calibrate"]:
+            loss = self.round(key, step, columns, self.scores(records), y, training)
+            self.rounds[slot] += 1
+            if w[:, held].any():
+                ends = self.stops(slot, self.scores(records)[:, held], y[:, held], w[:, held])
+                if ends and self.given["calibrate"]:
                     self.calibrate(self.scores(records)[:, held], w[:, held], mean(y, w))
-                break
-        return losses + [0.0] * (self.T - len(losses))
+            yield loss
+
+    def stops(self, slot, s, y, w):
+        """Applies early stopping, and says whether the stage ends."""
+        done, patience = self.rounds[slot], self.given["early_stopping_round"]
+        if not patience:
+            return done == self.T
+        loss = self.held_out_loss(s, y, w)
+        if done == 1 or loss < self.best[0]:
+            self.best = [loss + 0.0, done]
+        if ends := done == self.T or done - self.best[1] >= patience:
+            self.rounds[slot] = self.best[1]
+            del self.trees[sum(self.rounds) * self.K :]
+        return ends
 
     def columns(self, records, lots):
         directions = self.given.get("monotone_constraints") or [0] * records.number.shape[1]
@@ -236,19 +242,8 @@ class Shard:
             tree.values[:] = single(np.array(tree.values) + coarse(amount, error / 2))
 
     def checkpoint(self):
-        splits = [split for tree in self.trees for _, split in tree.splits]
-        return {
-            "start": np.float64(self.start),
-            "splits": np.int32([len(tree.splits) for tree in self.trees]),
-            "divided": np.int32([divided for tree in self.trees for divided, _ in tree.splits]),
-            "column": np.int32([split.column for split in splits]),
-            "threshold": np.float64([split.threshold for split in splits]),
-            "missing_left": np.uint8([split.missing_left for split in splits]),
-            "set_size": np.int32([len(split.categories) for split in splits]),
-            "gain": np.float32(single([coarse(split.gain, split.gain / 4) for split in splits])),
-            "categories": np.int64([category for split in splits for category in split.categories]),
-            "value": np.float32([value for tree in self.trees for value in tree.values]),
-            "members": np.int32([count for tree in self.trees for count in tree.members]),
+        gains = [coarse(split.gain, split.gain / 4) for tree in self.trees for _, split in tree.splits]
+        return tensors_of(self.start, self.trees, single(gains), np.float64) | {
             "optimizer/rounds": np.int32(self.rounds),
             "optimizer/best": np.float64(self.best),
         }

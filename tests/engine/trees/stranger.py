@@ -1,4 +1,4 @@
-"""A second implementation of `trees/1`, written from docs/spec alone. Plain Python, and nothing of poul."""
+"""A second implementation of `trees/1`, written from docs/spec alone. It imports nothing of poul."""
 
 import math
 import struct
@@ -6,13 +6,13 @@ from bisect import bisect_left
 from collections import Counter, namedtuple
 from itertools import accumulate, pairwise
 
+import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from tests.protocol.stranger import H
+from tests.engine.strangers.log import H
 
 M = 3.4028234663852886e38
 CODES = {"bool": "?", "uint8": "B", "int8": "b", "int16": "h", "int32": "i", "int64": "q", "float32": "f"}
-OF_SPLIT = ("divided", "column", "threshold", "missing_left", "set_size", "gain")
 
 Record = namedtuple("Record", "cells targets")
 Split = namedtuple("Split", "gain column bins threshold missing_left categories l2")
@@ -252,15 +252,16 @@ class Shard:
             return 1.0
         return a * (1 - a) * (self.K / (self.K - 1)) * w if self.softmax else a * (1 - a) * w
 
-    def stage(self, index, key, rows):
-        """Trains that slice's stage on its members' rows, and returns each step's loss."""
+    def stage(self, index, key, rows, lots):
+        """Trains that slice's stage on its members' rows, and yields each step's loss. Lots play no part."""
         records = [read_record(self.layout, row) for row in rows]
         R = -(-self.plan["epochs"] // self.plan["slices"])
         del self.trees[min(index, self.plan["slices"] - 1) * R * self.K :]
         if not self.trees:
             self.start = [single(self.first_score(records, k)) for k in range(self.K)]
         columns = [Column(cells, self.boosting) for cells in zip(*(r.cells for r in records), strict=True)]
-        return [self.round(key, step, records, columns) for step in range(R)]
+        for step in range(R):
+            yield self.round(key, step, records, columns)
 
     def round(self, key, step, records, columns):
         given, n, F, loss = self.boosting, len(records), len(columns), 0.0
@@ -277,21 +278,34 @@ class Shard:
             loss += gradients[1] * sum(map(abs, gradients[0]))
         return single(loss / (n * self.K))
 
-    def state(self):
-        splits = [pair for tree in self.trees for pair in tree.splits]
-        rows = [
-            (d, s.column, s.threshold, s.missing_left, len(s.categories), single(s.gain)) for d, s in splits
-        ]
-        return {name: [row[i] for row in rows] for i, name in enumerate(OF_SPLIT)} | {
-            "start": self.start,
-            "splits": [len(tree.splits) for tree in self.trees],
-            "categories": [category for _, split in splits for category in split.categories],
-            "value": [value for tree in self.trees for value in tree.values],
-            "members": [count for tree in self.trees for count in tree.members],
-        }
+    def checkpoint(self):
+        gains = [single(split.gain) for tree in self.trees for _, split in tree.splits]
+        return tensors_of(self.start, self.trees, gains, np.float32)
 
 
-def predict(shards, votes, row):
+def tensors_of(start, trees, gains, real):
+    """`real` is the type of `start` and `threshold`, which `trees/2` widens."""
+    splits = [split for tree in trees for _, split in tree.splits]
+    return {
+        "start": real(start),
+        "splits": np.int32([len(tree.splits) for tree in trees]),
+        "divided": np.int32([divided for tree in trees for divided, _ in tree.splits]),
+        "column": np.int32([split.column for split in splits]),
+        "threshold": real([split.threshold for split in splits]),
+        "missing_left": np.uint8([split.missing_left for split in splits]),
+        "set_size": np.int32([len(split.categories) for split in splits]),
+        "gain": np.float32(gains),
+        "categories": np.int64([category for split in splits for category in split.categories]),
+        "value": np.float32([value for tree in trees for value in tree.values]),
+        "members": np.int32([count for tree in trees for count in tree.members]),
+    }
+
+
+def predict(shards, votes, rows):
+    return [predict_one(shards, votes, row) for row in rows]
+
+
+def predict_one(shards, votes, row):
     first = shards[0]
     record, joint = read_record(first.layout, row), [0.0] * first.K
     for shard, vote in zip(shards, votes, strict=True):

@@ -1,6 +1,3 @@
-import struct
-
-import msgpack
 import numpy as np
 import pytest
 
@@ -9,9 +6,8 @@ from poul.data import Schema, from_arrays
 from poul.engine.model import read_model
 from poul.learners.table import predictor_of
 from poul.protocol.layout import Field, Layout
-from tests.engine.trees.stranger import Shard, predict
+from tests.engine.strangers.audit import Audit
 from tests.engine.trees.support import record_as_release_2
-from tests.protocol.stranger import Stranger
 
 INPUTS = (
     Field("kinds", "int64", (2,), encoding="vocabulary", buckets=64),
@@ -71,31 +67,6 @@ def table(task, first, count):
     return from_arrays(arrays, schema, ids=[f"p{first + n}" for n in range(count)])
 
 
-class Reader(Stranger):
-    """Notes each stage's members, where its parent class would check a network's batches."""
-
-    def stage(self, entry):
-        entry["members"] = self.members(entry["shard"], entry["slice"])
-
-    def rows(self):
-        held = [
-            self.load(f"evidence/shard-{s}/records-{r}.safetensors") for s, r in set(self.places.values())
-        ]
-        return {
-            p: row.tobytes() for file in held for p, row in zip(file["positions"], file["rows"], strict=True)
-        }
-
-    def retrain(self, index, rows):
-        entry = self.entries[index]
-        fresh = Shard(self.plan, msgpack.unpackb(self.seal["program"]))
-        shard = self.retrain(entry["parent"], rows) if "parent" in entry else fresh
-        losses = shard.stage(entry["slice"], entry["key"], [rows[p] for p in entry["members"]])
-        stem = f"evidence/shard-{entry['shard']}/stage-{entry['slice']}-{entry['key'][:8].hex()}"
-        opening = msgpack.unpackb((self.run / f"{stem}.opening").read_bytes())
-        assert opening["losses"] == struct.pack(f"<{len(losses)}f", *losses)
-        return shard
-
-
 @pytest.mark.parametrize(("task", "settings"), CASES)
 def test_the_specification_alone_gives_the_same_trees(task, settings, monkeypatch):
     record_as_release_2(monkeypatch)
@@ -104,17 +75,8 @@ def test_the_specification_alone_gives_the_same_trees(task, settings, monkeypatc
     if "slices" in settings:
         run.add(table(task, 200, 20))
         run.forget(ids=["p7"])
-    reader, model = Reader(run.path), read_model(run.path)
-    rows = reader.rows()
-    shards = [reader.retrain(index, rows) for index in reader.entries[-1]["stages"]]
-    released = [
-        {name: tensor.tolist() for name, tensor in state.items()} for _, state in sorted(model.shards.items())
-    ]
-    assert [shard.state() for shard in shards] == released
-    assert any(released[0]["splits"])
-
-    unseen = table(task, 500, 30).rows()
-    votes = list(model.sizes.values()) if "vote_weights" in settings else [1] * len(shards)
-    assert [predict(shards, votes, row.tobytes()) for row in unseen] == predictor_of(model).predict(
-        unseen
-    ).tolist()
+    audit, unseen = Audit(run.path), table(task, 500, 30).rows()
+    assert audit.plan["learner"] == "trees/1"
+    assert audit.shards[0].checkpoint()["splits"].any()
+    found = audit.predict([row.tobytes() for row in unseen])
+    assert found.tolist() == predictor_of(read_model(run.path)).predict(unseen).tolist()
