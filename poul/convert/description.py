@@ -41,6 +41,8 @@ class Description:
         }
         if schema.offset:
             described["offset"] = schema.offset
+        if schema.decimal_commas:
+            described["decimal_commas"] = True
         if self._truths:
             described["truths"] = self._truths
         whole = described | more | self._release

@@ -33,6 +33,7 @@ TEXT_BUCKETS = 2048
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 THOUSANDS = re.compile(r"(?<=\d)[, '\u2019](?=\d{3}(?!\d))")
+GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}(?![\deE])", re.ASCII)
 DATE = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([T ].+)?")
 INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 DURATION = re.compile(r"(?:(-?\d+) days?,? )?([-+]?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
@@ -75,7 +76,7 @@ class Encoder:
         for name, kind, *more in self._model["columns"]:
             rules = more[0] if more else {}
             missing = self._declared if rules.get("exact") else self._missing
-            texts = [clean(text_of(cell, name)) for cell in table.column(name)]
+            texts = self._texts(table, name, kind)
             cells = [None if text in missing else text for text in texts]
             if kind == "text":
                 fields[f"text{len(fields)}"] = [ngram_counts(cell or "") for cell in cells]
@@ -91,10 +92,15 @@ class Encoder:
                 values = [math.nan if cell is None else read(cell, name) for cell in cells]
                 numbers.append(np.array(values, np.float64 if rules.get("precise") else np.float32))
         if name := self._model.get("offset"):
-            fields["offset"] = [
-                self._number(clean(text_of(cell, name)), name, {}) for cell in table.column(name)
-            ]
+            fields["offset"] = [self._number(text, name, {}) for text in self._texts(table, name, "number")]
         return {"numbers": np.array(numbers).T, "categories": np.array(categories, np.int64).T, **fields}
+
+    def _texts(self, table: "Table", column: str, kind: str) -> list[str]:
+        cells = table.column(column)
+        for cell in cells if kind == "number" and self._model.get("decimal_commas") else ():
+            if isinstance(cell, str) and GROUPED.match(clean(cell)):
+                raise ValueError(f"the point of {cell!r} in {column!r} may group thousands; give a number")
+        return [clean(text_of(cell, column)) for cell in cells]
 
     def _number(self, text: str, column: str, rules: Mapping[str, Any]) -> float:
         if rules.get("infinite") and INFINITY.fullmatch(text):
@@ -148,7 +154,10 @@ class Table:
             raise ValueError(f"the rows need exactly one column {name!r}")
         cells = self._rows[found[0]]
         # A frame would widen each float32, and so change its digits.
-        return np.asarray(cells) if str(getattr(cells, "dtype", "")).lower() == "float32" else cells
+        dtype = getattr(cells, "dtype", "")
+        if str(getattr(getattr(dtype, "categories", None), "dtype", "")) == "float32":
+            return np.asarray(cells, np.float32)
+        return np.asarray(cells) if str(dtype).lower() == "float32" else cells
 
 
 def text_of(cell: Any, column: str) -> str:

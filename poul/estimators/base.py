@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Never, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from poul.data import Options, Schema, read, read_as
 from poul.data.ids import NUMBERED
 from poul.data.words import fold
-from poul.estimators.callers import fitting_callers
+from poul.estimators.callers import fitting_callers, learner_of_answers
 from poul.estimators.release import Release
 from poul.estimators.tables import Joined, array_names, as_array, as_table, declared_types, has_names
 from poul.learners.family import ClassWeights
@@ -26,6 +26,9 @@ BEYOND_REACH = (
     "{} was fitted on everyone, and keeps what it learnt: no request reaches it, and no proof covers it. "
     "Fit this estimator by itself on the raw columns, which need no scaling, encoding or calibration"
 )
+_HOLD_OUT = "give early_stopping_round to the constructor, which holds out owners whom a request can reach"
+# By the first word of an argument of LightGBM's `fit`.
+INSTEAD = {"eval": _HOLD_OUT, "callbacks": _HOLD_OUT, "categorical": "give it to the constructor"}
 THREADS = ("n_jobs", "num_threads")
 MONOTONE = ("monotone_constraints", "monotone_constraint", "monotonic_cst", "mc")
 
@@ -100,6 +103,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         owners: Any = None,
         aliases: Any = None,
         path: Location | None = None,
+        **refused: Never,
     ) -> Self:
         """`sample_weight`, `init_score`, `ids`, `owners` and `aliases` name columns of X, or hold the values.
 
@@ -107,6 +111,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         The run is made at `path`, or else in a temporary directory that is removed with the estimator.
         So is that of each fold in a search, whose last fit alone goes to `path`.
         """
+        if name := min(refused, default=None):
+            raise InputError(f"fit() takes no {name}; {INSTEAD.get(name.partition('_')[0], 'leave it out')}")
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         callers = fitting_callers()
@@ -221,6 +227,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, X: Any, init_score: Any) -> NDArray[np.float64]:
         """As in LightGBM, an offset that X does not hold counts only if it is given again."""
         predictor, names = self._predictor(), None
+        self._release.beyond_reach = learner_of_answers() or self._release.beyond_reach
         if not has_names(X):
             X, names = as_array(X), self._names
             if not self._order_is_known:

@@ -15,6 +15,11 @@ _BYSTANDERS = (
     "sklearn.callback",
     "sklearn.model_selection._search",
 )
+_ON_ANSWERS = (
+    "sklearn.calibration",
+    "sklearn.ensemble._stacking",
+    "sklearn.model_selection._classification_threshold",
+)
 _FOLDS = "sklearn.model_selection._validation"
 
 
@@ -37,13 +42,15 @@ def fitting_callers() -> Callers:
     return Callers(in_fold, learner)
 
 
-def is_calibrating() -> bool:
-    """Whether a calibration is being fitted to the answers of an estimator that was fitted before."""
+def learner_of_answers() -> str:
+    """What is being fitted to the answers of an estimator that was fitted before, if anything is."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "fit" and frame.f_globals.get("__name__") == "sklearn.calibration":
-            return True
-    return False
+        if frame.f_code.co_name == "fit" and frame.f_globals.get("__name__", "").startswith(_ON_ANSWERS):
+            owner = frame.f_locals.get("self")
+            if type(owner).__name__ != "FixedThresholdClassifier":
+                return type(owner).__name__
+    return ""
 
 
 def _fitted_step(caller: Any) -> str:

@@ -14,7 +14,6 @@ from poul.data import Schema
 from poul.data.sources.objects import text_of
 from poul.data.tables.cells import keyword
 from poul.estimators.base import TableEstimator
-from poul.estimators.callers import is_calibrating
 from poul.estimators.release import Release
 from poul.protocol.class_names import withdrawn_name
 from poul.protocol.errors import InputError
@@ -90,8 +89,6 @@ class Classifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any, *, init_score: Any = None) -> NDArray[np.float64]:
         """By row, and by class in the order of `classes_`."""
         outputs = self._outputs(X, init_score).take(self._classes()[1], axis=1)
-        if is_calibrating():
-            self._release.beyond_reach = "CalibratedClassifierCV"
         outputs /= (outputs @ np.ones(outputs.shape[1]))[:, None]
         return outputs
 

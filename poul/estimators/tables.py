@@ -27,6 +27,12 @@ def _is_pandas(X: Any) -> bool:
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
+def _is_column_of(X: Any, values: Any) -> bool:
+    """Whether the values were given as `X[name]`, from pandas or Polars."""
+    name, own = getattr(values, "name", None), list(getattr(X, "columns", ()))
+    return hasattr(values, "equals") and own.count(name) == 1 and bool(values.equals(X[name]))
+
+
 def as_array(X: Any) -> NDArray[Any]:
     """What has no names for its columns. A sparse matrix is filled with its zeros."""
     array: NDArray[Any] = (
@@ -122,6 +128,8 @@ class Joined:
         known = [*self.table.column_names, *levels]
 
         def column(name: str, values: Any, role: str) -> str:
+            if _is_column_of(X, values):  # it must not stay behind as an input
+                return str(values.name)
             if not isinstance(values, str):
                 return self.add(name, np.array(names_of(values, role), object), f"the list of {role} names")
             if name in levels and name not in self.table.column_names:

@@ -9,9 +9,11 @@ import hashlib
 import importlib.util
 import os
 import pkgutil
+import stat
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -88,8 +90,7 @@ def _machine_code(path: str, arguments: tuple[Any, ...]) -> MachineCode:
     folder = Path(spec.origin).parent
     variant = hashlib.sha256(repr((_pack(arguments, []), _processor())).encode()).hexdigest()[:16]
     files = [place / f"{path.replace(':', '.')}-{variant}.code" for place in _cache_folders(folder)]
-    for file in filter(Path.is_file, files):
-        stored = file.read_bytes()
+    for stored in map(_trusted_bytes, files):
         if stored[:32] == _digest(folder, stored[32:]):
             return msgspec.msgpack.decode(stored[32:], type=MachineCode)
     from poul.fast.storing import compile_for
@@ -110,11 +111,24 @@ def _cache_folders(sources: Path) -> list[Path]:
     return [sources / "__pycache__", user_cache_path("poul")]
 
 
+def _trusted_bytes(file: Path) -> bytes:
+    """Empty unless the file is this user's, or that of whoever can change poul's own code."""
+    with suppress(OSError), file.open("rb") as stream:
+        found = os.fstat(stream.fileno())
+        if os.name != "posix" or (
+            found.st_uid in (os.geteuid(), Path(__file__).stat().st_uid)
+            and not found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        ):
+            return stream.read()
+    return b""
+
+
 def _saved(file: Path, content: bytes) -> bool:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             Path(scratch, file.name).write_bytes(content)
+            Path(scratch, file.name).chmod(0o644)
             Path(scratch, file.name).replace(file)
     except OSError:
         return False
@@ -127,8 +141,9 @@ def _digest(sources: Path, code: bytes) -> bytes:
 
 @cache
 def _sources_digest(folder: Path) -> bytes:
-    """A kernel may call any other in its folder."""
-    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    """A kernel may compile in any function or constant of its folder, or of these packages."""
+    packages = (Path(__file__).parents[1] / name for name in ("fast", "engine", "protocol"))
+    files = sorted({file for place in (folder, *packages) for file in place.rglob("*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
 

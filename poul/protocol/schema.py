@@ -101,6 +101,7 @@ class Schema(Message, frozen=True, kw_only=True):
     aliases: Names = ()
     weight: Name | None = None
     offset: Name | None = None
+    decimal_commas: bool = False  # the first table had some, so a later `1.234` is never guessed at
 
     @classmethod
     def for_arrays(cls, layout: Layout) -> "Schema":
@@ -141,7 +142,7 @@ class Schema(Message, frozen=True, kw_only=True):
     @property
     def has_rules(self) -> bool:
         """Whether a column is read by a rule of format 4."""
-        return any(column != Column(column.name, column.kind) for column in self.columns)
+        return self.decimal_commas or any(own != Column(own.name, own.kind) for own in self.columns)
 
     @property
     def owners(self) -> tuple[str, ...]:
@@ -153,6 +154,9 @@ class Schema(Message, frozen=True, kw_only=True):
             self, owner=first, further_owners=tuple(owners[1:]), aliases=tuple(aliases)
         )
         return msgspec.structs.replace(schema, format=schema.oldest_format)
+
+    def with_decimal_commas(self) -> "Schema":
+        return msgspec.structs.replace(self, format=NEWEST_FORMAT, decimal_commas=True)
 
     @property
     def target(self) -> Field | None:
@@ -180,9 +184,11 @@ class Schema(Message, frozen=True, kw_only=True):
     def encodes_like(self, other: "Schema") -> bool:
         """Whether a person's row becomes the same bytes under both schemas.
 
-        Every field counts, except where the ids and owners come from and how the model prepares a record.
+        Every field counts, but for the ids and owners, the notation and how the model prepares a record.
         """
-        aligned = msgspec.structs.replace(other, layout=self.layout, id=self.id)
+        aligned = msgspec.structs.replace(
+            other, layout=self.layout, id=self.id, decimal_commas=self.decimal_commas
+        )
         return aligned.with_people(self.owners, self.aliases) == self and _storage(other.layout) == _storage(
             self.layout
         )

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas
+import pyarrow
 import pytest
 from safetensors.numpy import load_file
 
@@ -225,3 +226,20 @@ def test_a_transformer_shares_its_frozen_base_among_shards():
 def test_a_release_of_format_1():
     run = ROOT / "fixtures/format-1/run"
     served_alike(run, load_file(run / "evidence/shard-0/records-0.safetensors")["rows"])
+
+
+def test_categories_of_float32_keep_their_digits():
+    sizes = np.float32([0.1, 0.2, 0.3] * 60)
+    frame = pandas.DataFrame({"size": pandas.Series(sizes, dtype="category"), "y": 10.0 * (sizes > 0.25)})
+    records = read(frame, Options(label="y", task="regression", types={"size": "category"}))
+    poul.Run.create("run", data=records).train()
+    own = [answer["prediction"] for answer in poul.load("run").predict(pyarrow.table(frame))]
+    assert np.allclose(own, frame.y, atol=0.1) and np.allclose(
+        by_onnx(Path("run"), frame)[:, 0], own, atol=1e-4
+    )
+
+
+def test_onnx_refuses_a_label_whose_differences_float32_would_lose():
+    frame = pandas.DataFrame({"x": np.arange(100) / 7, "y": 1e9 + np.arange(100)})
+    poul.Run.create("run", data=read(frame, Options(label="y", task="regression"))).train()
+    assert "--to lightgbm" in cli("convert", "run", "--to", "onnx", "--out", "model.onnx", code=2).output

@@ -9,6 +9,7 @@ import pytest
 
 import poul
 from poul import InputError
+from poul.convert.encoder_2 import Encoder
 from poul.data import Options, read, read_as
 from poul.data.sources.arrow import TextCells, strings
 from poul.data.sources.base import Cells
@@ -52,6 +53,57 @@ def test_large_numbers_keep_their_differences(source):
     with pytest.raises(InputError, match="column 'at' are so large beside their differences"):
         narrowed(records)
     assert not read_frame(source, at=LEVEL, y=1e4 + LEVEL).layout.needs_format_3
+
+
+@either_source
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.repeat(20240101 + np.arange(8), 1100),
+        np.repeat(1.7e9 + np.arange(2), 20_000),
+        np.r_[np.zeros(1100), 1.7e9 + LEVEL],
+    ],
+    ids=["days", "two", "late"],
+)
+def test_large_numbers_keep_their_differences_in_a_sorted_table(source, values):
+    records = read(source(pd.DataFrame({"at": values, "y": values})), Options(label="y", task="regression"))
+    assert np.array_equal(field(records, "numbers")[:, 0], values)
+    assert np.array_equal(field(records, "y")[:, 0], values)
+
+
+def test_a_point_is_never_guessed_at_after_a_table_with_decimal_commas():
+    prices = [f"{round(level) + 1}.{n + 100}{',50' * (n % 2)}" for n, level in enumerate(LEVEL)]
+    table = pd.DataFrame({"price": prices, "y": HIGH})
+    cli("record", saved(table), "--label", "y", "--out", "run")
+    cli("convert", "run", "--to", "onnx", "--out", "model.onnx")
+    model, first = poul.load("run"), saved(table[:1])
+    for command in ("predict", "add"):
+        assert "--decimal" in cli(command, "run", first, code=2).output
+    for rows in ({"price": prices[0]}, table[:1]):
+        with pytest.raises(InputError, match="may be"):
+            model.predict(rows)
+        with pytest.raises(ValueError, match="may group thousands"):
+            Encoder("model.onnx")(rows)
+    right = float(prices[0].replace(".", ""))
+    assert model.predict(table[:2])[0] == model.predict({"price": right}) != model.predict({"price": 0.125})
+    assert Encoder("model.onnx")({"price": 1.234})["numbers"] == np.float32(1.234)
+    cli("add", "run", first, "--decimal", ",")
+
+
+def test_an_open_date_in_a_row_to_predict_has_a_remedy_in_python():
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(LEVEL.round(), "D")
+    poul.Run.create("run", data=read_frame(saved, day=days.strftime("%d.%m.%Y"))).train()
+    model = poul.load("run")
+    with pytest.raises(InputError, match="Give dates, or text such as 2024-03-31"):
+        model.predict({"day": "05.03.2024", "noise": 0})
+    plain, settled = (model.predict({"day": day, "noise": 0}) for day in ("2024-03-25", "25.03.2024"))
+    assert plain == settled
+
+
+def test_the_bands_of_pd_cut_are_categories():
+    records = read_frame(band=pd.cut(LEVEL, [0, 30, 50, 100]))
+    codes = field(records, "categories")[:, 0]
+    assert len(set(codes)) == len(set(zip(codes, np.digitize(LEVEL, [30, 50]), strict=True))) == 3
 
 
 @pytest.mark.parametrize("model", ["linear", "trees"])

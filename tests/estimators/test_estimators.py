@@ -14,7 +14,13 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+    cross_val_score,
+    train_test_split,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -171,6 +177,30 @@ def test_a_run_that_takes_requests_stands_alone():
     CalibratedClassifierCV(FrozenEstimator(model), cv=2).fit(NUMBERS, CLASSES)
     with pytest.raises(InputError, match="CalibratedClassifierCV was fitted on everyone"):
         model.forget(rows=4)
+
+
+def test_a_threshold_that_is_tuned_later_is_beyond_reach_too():
+    model = Classifier(**SMALL).fit(NUMBERS, LEVEL > 0)
+    FixedThresholdClassifier(FrozenEstimator(model)).fit(NUMBERS, LEVEL > 0).predict(NUMBERS)
+    model.forget(rows=3)
+    TunedThresholdClassifierCV(model, cv="prefit", refit=False).fit(NUMBERS, LEVEL > 0)
+    with pytest.raises(InputError, match="TunedThresholdClassifierCV was fitted on everyone"):
+        model.forget(rows=4)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_a_column_that_is_given_as_the_owners_is_no_input(make):
+    X = make(COLUMNS | {"acct": np.arange(150) // 2})
+    schema = Regressor(**SMALL).fit(X, LEVEL, owners=X["acct"], path="run").run_.schema
+    assert (schema.owner, [column.name for column in schema.columns]) == ("acct", ["a", "region", "z"])
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("eval_set", "early_stopping_round"), ("categorical_feature", "constructor")]
+)
+def test_the_rest_of_lightgbms_fit_is_refused_with_its_remedy(name, remedy):
+    with pytest.raises(InputError, match=remedy):
+        Classifier().fit(NUMBERS, CLASSES, **{name: [0]})
 
 
 def test_a_search_leaves_only_its_last_fit_at_the_path():

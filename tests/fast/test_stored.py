@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import subprocess
 import sys
 from typing import NamedTuple
@@ -56,6 +57,14 @@ def test_stored_code_is_renewed_only_if_it_is_damaged_or_its_source_has_changed(
     del sys.modules["summing"]
     stored._sources_digest.cache_clear()
     assert (total(), len(compilations)) == (260, 3)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
+def test_code_that_others_could_have_written_is_not_run(compilations, tmp_path):
+    total()
+    (file,) = tmp_path.rglob("*.code")
+    file.chmod(0o666)
+    assert (total(), total(), len(compilations)) == (116, 116, 2)
 
 
 def test_a_kernel_runs_without_a_place_for_its_code(compilations, tmp_path, monkeypatch):

@@ -43,13 +43,25 @@ def _connection() -> duckdb.DuckDBPyConnection:
     return connection
 
 
+@contextmanager
+def _cursor() -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with _connection().cursor() as cursor:
+            yield cursor
+    except Exception:
+        _connection.cache_clear()  # after an internal error, DuckDB refuses every further query
+        raise
+
+
 def _spell(array: pa.Array) -> pa.Array:
     if array.type == pa.float64():  # Python spells these as DuckDB does, and sooner
         return strings(["" if value is None else repr(value) for value in array.to_pylist()])
     if pa.types.is_integer(array.type) or array.type in (pa.string(), pa.large_string(), pa.string_view()):
         return array.cast(pa.large_string()).fill_null(strings([""])[0])
-    if pa.types.is_dictionary(array.type) and array.type.value_type in (pa.string(), pa.large_string()):
-        return _spell(array.dictionary.take(array.indices))
+    if pa.types.is_dictionary(array.type):
+        values = array.dictionary
+        is_view = values.type == pa.string_view()  # from which Arrow cannot take
+        return _spell((values.cast(pa.large_string()) if is_view else values).take(array.indices))
     if array.type == pa.bool_():
         return _spell(array.cast(pa.string()))
     if array.type == pa.float32() and len(array) == 1 and (value := array[0].as_py()) is not None:
@@ -57,7 +69,7 @@ def _spell(array: pa.Array) -> pa.Array:
         is_no_tie = shortest == value or len(repr(value)) > 16
         if value == 0 or (is_no_tie and 1e-4 < abs(shortest) < 1e6):  # DuckDB agrees, but is slow to start
             return strings([repr(shortest)])
-    with _connection().cursor() as cursor:
+    with _cursor() as cursor:
         values = cursor.from_arrow(pa.Table.from_arrays([array], ["value"]))
         return values.select("coalesce(value::VARCHAR, '')").to_arrow_table()[0].combine_chunks()
 
@@ -87,7 +99,7 @@ def _parquet(path: File) -> Iterator[duckdb.DuckDBPyRelation]:
             source = glob.escape(str(path.absolute()))
         else:
             source = stack.enter_context(path.open("rb"))
-        yield stack.enter_context(_connection().cursor()).read_parquet(source, hive_partitioning=False)
+        yield stack.enter_context(_cursor()).read_parquet(source, hive_partitioning=False)
 
 
 def open_parquet(path: File) -> Grid:

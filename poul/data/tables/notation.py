@@ -71,33 +71,37 @@ def _check_units(profile: Profile, grid: Grid) -> None:
         )
 
 
-def decimal_marks(profiles: Mapping[int, Profile], grid: Grid) -> dict[int, str]:
+def decimal_marks(profiles: Mapping[int, Profile], grid: Grid, *, may_guess: bool) -> dict[int, str]:
     """A column whose cells leave its decimal mark open follows the other columns."""
     settled = {
         mark for p in profiles.values() if len(p.by_decimal.readings) == 1 for mark in p.by_decimal.readings
     }
-    if not settled and any(profile.typed_fractions for profile in profiles.values()):
+    if may_guess and not settled and any(profile.typed_fractions for profile in profiles.values()):
         settled = {"."}
-    return {index: _decimal_mark(profile, settled, grid) for index, profile in profiles.items()}
+    return {index: _decimal_mark(profile, settled, grid, may_guess) for index, profile in profiles.items()}
 
 
-def _decimal_mark(profile: Profile, settled: set[str], grid: Grid) -> str:
+def _decimal_mark(profile: Profile, settled: set[str], grid: Grid, may_guess: bool) -> str:
     cell, marks = profile.by_decimal.ambiguous, profile.by_decimal.readings
     if len(marks) == 1 or not cell:
         return next(iter(marks))
-    comma, currency = "," in cell.text, set(profile.numbers.units) - {PERCENT}
-    if not comma and not grid.separator and not currency:
-        return "."  # a typed cell of a workbook or Parquet
-    if len(settled) == 1:
+    comma = "," in cell.text
+    is_bare = not comma and not set(profile.numbers.units) - {PERCENT}
+    if is_bare and not grid.separator:  # it may be a typed cell of a workbook or of JSON
+        if may_guess:
+            return "."
+    elif len(settled) == 1:
         return min(settled)
-    if not POINT_CURRENCIES.isdisjoint(cell.text.lstrip("-+(")[:1]) and (comma or grid.separator != ";"):
-        return "."
-    if not comma and not currency and grid.separator != ";" and not settled:
-        return "."
+    elif may_guess:
+        if cell.text.lstrip("-+(")[:1] in POINT_CURRENCIES and (comma or grid.separator != ";"):
+            return "."
+        if is_bare and grid.separator != ";" and not settled:
+            return "."
     raise InputError(
         f"{grid.place(cell.line)}: {shown(cell.text)} in column {shown(profile.name)} may be "
         f"{amount_of(cell.text, '.'):g} or {amount_of(cell.text, ','):g}. "
         "Name the decimal mark with --decimal . or --decimal ,"
+        + (", or give numbers in place of text" if grid.only_records else "")
     )
 
 
@@ -110,6 +114,8 @@ def date_orders(profiles: Mapping[int, Profile], grid: Grid) -> dict[int, str]:
         if len(ways) > 1 and cell:
             if len(settled) != 1 or not settled.issubset(ways):
                 advice = date_advice(profile) or _order_advice(ways)
+                if grid.only_records:
+                    advice = f"Give dates, or text such as 2024-03-31. {advice}"
                 raise InputError(
                     f"{grid.place(cell.line)}: {shown(cell.text)} in column {shown(profile.name)} can be "
                     f"read as more than one date, and no other cell settles it. {advice}"

@@ -13,6 +13,7 @@ from poul.data.options import Options
 from poul.data.sources.base import Cells, Numbers, Places
 from poul.data.tables import columns
 from poul.data.tables.cells import keyword, parse_number
+from poul.data.tables.precision import EXACT_WHOLE, NumberSample
 from poul.data.tables.written import ORDERS, PERCENT, order_of, parse_amount
 from poul.data.words import clean
 
@@ -20,8 +21,6 @@ PROBED = 64  # cells, which spare a column the readings that are plainly wrong f
 SAMPLED = 2**14  # cells of a column, or fewer in a wide table
 SAMPLED_IN_ALL = 2**21
 LONGEST_SAMPLE = 200
-COMPARED = 1024  # numbers of each block, to see whether float32 tells them apart
-KEPT_APART = 0.9  # the share of different numbers that it must
 
 
 class Cell(NamedTuple):
@@ -43,7 +42,7 @@ class ColumnReading:
     nonzero: int = 0
     total: float = 0.0
     whole: bool = True
-    precise: bool = False  # float32 would lose its differences
+    sample: NumberSample = field(default_factory=NumberSample)
     largest: float = -math.inf
     units: dict[str, str] = field(default_factory=dict)
     first_bad: Cell | None = None
@@ -51,6 +50,10 @@ class ColumnReading:
     first_endless: Cell | None = None
     first_negative: Cell | None = None
     first_not_chance: Cell | None = None
+
+    @property
+    def precise(self) -> bool:
+        return self.sample.needs_float64
 
     def add(self, values: Numbers, lines: Places, cells: Cells) -> None:
         good, low, high = values, values.min(), values.max()
@@ -67,10 +70,8 @@ class ColumnReading:
         self.total += float(good.sum())
         self.largest = max(self.largest, float(high))
         self.whole = self.whole and bool((good == np.rint(good)).all())
-        if not self.precise and not (self.whole and max(-low, high) <= 2**24):
-            ordered = np.sort(good[:COMPARED])
-            wide, narrow = (np.count_nonzero(np.diff(ordered.astype(t))) for t in (np.float64, np.float32))
-            self.precise = bool(narrow < KEPT_APART * wide)
+        if not (self.whole and max(-low, high) <= EXACT_WHOLE):
+            self.sample.add(good)
         if low < 0 and not self.first_negative:
             self.first_negative = first_cell(values < 0, lines, cells)
         if (low < 0 or high > 1) and not self.first_not_chance:

@@ -119,7 +119,8 @@ class RowEncoder:
 
         def distinct(name: str) -> Distinct | None:
             column = table[name].combine_chunks()
-            if pa.types.is_nested(column.type) or pa.types.is_floating(column.type):
+            own = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            if pa.types.is_nested(own) or pa.types.is_floating(own):
                 return None
             encoded = column.dictionary_encode()
             codes = encoded.indices.cast(pa.int64()).fill_null(-1)
@@ -192,7 +193,8 @@ class RowEncoder:
             number = cells.parse_date(text, None)
         else:
             text = cells.without_unit(text, column.unit) if column.unit else text
-            number = None if "," in clean(text) else cells.parse_number(text, ".")
+            may_group = self._schema.decimal_commas and isinstance(value, str) and "." in clean(text)
+            number = None if may_group or "," in clean(text) else cells.parse_number(text, ".")
             number = math.nan if number in self._markers else number
             if column.infinite and clean(text).lower() in INFINITIES:
                 return float(clean(text))

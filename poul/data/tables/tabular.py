@@ -111,7 +111,7 @@ def read_table(source: Any, options: Options, *, labelled: bool) -> Records:
     ).with_people([table.names[i] for i in roles.owners], [table.names[i] for i in roles.aliases.values()])
     if roles.id is None:
         warnings.append(f"{NUMBERED} Name a column of lasting ids with --id.")
-    return _records(survey, schema, inputs, options, missing, warnings, guard)
+    return _records(survey, schema, inputs, options, missing, warnings, guard, is_first=True)
 
 
 def read_table_as(source: Any, schema: Schema, options: Options, labelled: bool, rule: IdRule) -> Records:
@@ -137,7 +137,7 @@ def read_table_as(source: Any, schema: Schema, options: Options, labelled: bool,
         warnings += [] if column.last_year else century_warnings(survey.profiles[index])
         if rule != "any" and column.kind == "category" and not column.exact:
             warnings += check_later_categories(survey.profiles[index], table.grid, [*schema.na, *options.na])
-    records = _records(survey, schema, inputs, options, missing, warnings, guard)
+    records = _records(survey, schema, inputs, options, missing, warnings, guard, is_first=False)
     explained = [*options.drop, *schema.labels, schema.id, schema.weight, options.date_column]
     known = {fold(name) for name in explained if name}
     unused = [name for name in records.unused if fold(name) not in known]
@@ -237,6 +237,8 @@ def _records(
     missing: frozenset[str],
     warnings: list[str],
     guard: Guard,
+    *,
+    is_first: bool,
 ) -> Records:
     table, roles, count = survey.table, survey.roles, survey.count
     check_labels(_labels(survey), schema, table.grid)
@@ -249,7 +251,9 @@ def _records(
         if index is not None:
             targets[index] = survey.profiles[index]
             check_amounts(targets[index], table.grid, role, signed=role == "offset")
-    marks = decimal_marks(profiles("number") | targets, table.grid)
+    marks = decimal_marks(profiles("number") | targets, table.grid, may_guess=not schema.decimal_commas)
+    if is_first and "," in marks.values():
+        schema = schema.with_decimal_commas()
     if roles.risk is not None:
         marks[roles.risk] = _check_risks(survey.profiles[roles.risk], table)
     orders = date_orders(profiles("date"), table.grid)

@@ -13,12 +13,18 @@ from poul.convert.onnx.messages import ML, Attribute
 from poul.engine.model import Model
 from poul.engine.trees.program import kind_of
 from poul.learners.trees.forests import OTHER, Forests, Tree
+from poul.protocol.errors import Unsupported
 
 NODE = ("modes", "featureids", "values_as_tensor", "missing_value_tracks_true", "truenodeids", "falsenodeids")
 LEAF = ("LEAF", 0, 0.0, 0, 0, 0)
 
 
 def to_onnx(model: Model, description: Description) -> bytes:
+    if (target := description.schema.target) and target.dtype == "float64":
+        raise Unsupported(
+            "ONNX answers in float32, which would lose the differences of this label. "
+            "Convert it --to lightgbm or --to mlflow"
+        )
     description.inputs += [field for field in description.layout.fields if field.role == "offset"]
     graph = OnnxGraph(description.inputs)
     answer = _answer(graph, Forests(model, description.conversion))

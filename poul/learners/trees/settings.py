@@ -25,10 +25,7 @@ from poul.protocol.limits import DEFAULT_LIMITS
 from poul.protocol.plan import PORTABLE, ROUNDS, TREES, Plan
 
 SHARD_CELLS = 100_000_000  # such a shard retrains in seconds, and smaller ones cost accuracy
-CALIBRATED = (
-    500_000,
-    20_000,
-)  # the fewest records of a single shard, and of each of several, which overfit more
+CALIBRATED = 500_000, 2_000  # the fewest records of one shard, and of each of several, which overfit more
 HELD_OUT = 25_000  # records are enough to calibrate a shard
 CHECKPOINTS, SHORTEST_SEGMENT = 4, 25  # in a stage; each checkpoint holds all the trees so far
 

@@ -141,3 +141,11 @@ def test_what_a_spreadsheet_drops_gets_a_hint(row, hint):
     receipt = receipt_of(SCHEMA, [PLAIN | {"job": "02134", "day": "2024-02-01 09:32:59"}])
     seen = ask_page(receipt, saved(f"pay,day,job,label\n{row},low\n"))
     assert seen.facts["covers"] is False and hint in seen.text and seen.text.count("Look at the column") == 1
+
+
+def test_after_decimal_commas_a_point_is_left_to_the_person_too():
+    receipt = receipt_of(SCHEMA.with_decimal_commas(), [PLAIN])
+    rows = saved("pay,day,job,label\n1.234,2024-02-01,cook,low\n")
+    cli("receipt", receipt, "--data", rows, code=2)
+    assert ask_page(receipt, rows).facts["choice"] == "decimal"
+    receipt_json(receipt, data=rows, decimal=",")

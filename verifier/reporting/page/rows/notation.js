@@ -49,10 +49,10 @@ export function dateValues(columns, order) {
   });
 }
 
-/** `markers` are the schema's further markers of a missing cell: -999 also covers -999.0. */
-export function numberValues(columns, decimal, separator, markers) {
+/** The schema's `na` are further markers of a missing cell: -999 also covers -999.0. */
+export function numberValues(columns, decimal, separator, schema) {
   const missing = Object.fromEntries(
-    [".", ","].map((mark) => [mark, markers.map((text) => parseNumber(text, mark))]),
+    [".", ","].map((mark) => [mark, schema.na.map((text) => parseNumber(text, mark))]),
   );
   const parser = (column) => (cell, given) => {
     const mark = column.inSeconds ? "." : given;
@@ -65,7 +65,8 @@ export function numberValues(columns, decimal, separator, markers) {
   const settled = settledWay(read);
   return read.map((column) => {
     const unit = unitOf(column);
-    return column.doubtful ? column.values.get(decimalMark(column, unit, settled, separator)) : column.first;
+    if (!column.doubtful) return column.first;
+    return column.values.get(decimalMark(column, unit, settled, separator, !schema.decimal_commas));
   });
 }
 
@@ -81,11 +82,13 @@ function unitOf({ name, cells, values }) {
   return unit;
 }
 
-function decimalMark(column, unit, settled, separator) {
+function decimalMark(column, unit, settled, separator, mayGuess) {
   const comma = column.doubtful.includes(",");
   const bare = !comma && ["", "%"].includes(unit);
-  if (bare && !separator) return ".";
-  if (settled) return settled;
+  const mayBeTyped = bare && !separator;
+  if (settled && !mayBeTyped) return settled;
+  if (!mayGuess) throw new Ambiguous("decimal", column);
+  if (mayBeTyped) return ".";
   if (/^[-+(]*[$£¥₹]/.test(column.doubtful) && (comma || separator !== ";")) return ".";
   if (bare && separator !== ";" && settled === null) return ".";
   throw new Ambiguous("decimal", column);

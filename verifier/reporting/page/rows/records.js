@@ -43,7 +43,7 @@ export async function encodeRows(table, schema, choices) {
   const numbers = [...columnsOf(schema, "number"), ...targets, ...inLoss];
   const dates = columnsOf(schema, "date");
   const read = [
-    ...numberValues(numbers.map(column), choices.decimal, table.separator, schema.na),
+    ...numberValues(numbers.map(column), choices.decimal, table.separator, schema),
     ...dateValues(dates.map(column), choices.order),
   ];
   const values = new Map([...numbers, ...dates].map((described, i) => [described, read[i]]));

@@ -35,6 +35,7 @@ const SCHEMA = is.message({
   aliases: NAMES,
   weight: is.optional(is.name),
   offset: is.optional(is.name),
+  decimal_commas: is.optional(is.flag, false),
   na: NAMES,
   resize: is.optional(is.flag, false),
 });
