@@ -121,7 +121,7 @@ def test_privacy():
 def test_service(tmp_path):
     from tests.service.processes import Server
 
-    record("--model", "trees")
+    record("--model", "trees", "--owner", "id")
     with Server(tmp_path, "run") as server:
         status, body = server.call("POST", "/forget", {"owner": "p7"})
         assert status < 300 and json.loads(body)["outcome"] == "logged"
@@ -163,7 +163,8 @@ def test_transformers(tmp_path):
     from tests.texts import bases
 
     base, texts = bases.decoder(tmp_path / "base"), bases.saved(Path("texts.jsonl"), bases.messages(range(8)))
-    cli("record", texts, "--text", "text", "--id", "id", "--base", base, "--lora", 2, *SMALL, "--out", "run")
+    columns = "--text", "text", "--id", "id", "--owner", "user"
+    cli("record", texts, *columns, "--base", base, "--lora", 2, *SMALL, "--out", "run")
     forget_and_verify("--base", base, person="m1")
     python(
         "-m", "pytest", ROOT / "tests/hooks/test_accumulation.py"
