@@ -1,7 +1,7 @@
 """Lists of ids as people save them. Forgetting cannot be undone, so nothing here is guessed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -22,28 +22,42 @@ GENERAL_HEADINGS = {"id": {"id", "ids"}, "owner": {"owner", "owners"}}
 _GROUPED_NUMBER = re.compile(r"\d{1,3}(,\d{3})+")
 
 
-class _Headings(NamedTuple):
-    """Folded. A table's names are taken from `columns`, or failing that from `aliases`."""
+def _squeezed(heading: str) -> str:
+    return re.sub("[ _-]", "", fold(heading))
 
+
+class _Headings(NamedTuple):
+    """As `key` gives them. A table's names are taken from `columns`, or failing that from `aliases`."""
+
+    key: Callable[[str], str]
     columns: list[str]
     aliases: list[str]
     right: set[str]
     wrong: set[str]
     wrong_names: set[str]  # those of `wrong` that are the run's own ids, owners or aliases
+    advised: str
 
     @classmethod
     def of(cls, role: Role, schemas: Sequence[Schema]) -> "_Headings":
-        ids = [fold(schema.id) for schema in schemas if schema.id]
-        owners = [fold(name) for schema in schemas for name in schema.owners]
-        aliases = [fold(name) for schema in schemas for name in schema.aliases]
-        others = [fold(n) for schema in schemas for n in (*schema.labels, *(c.name for c in schema.columns))]
+        kinds = (
+            [schema.id for schema in schemas if schema.id],
+            [name for schema in schemas for name in schema.owners],
+            [name for schema in schemas for name in schema.aliases],
+            [name for schema in schemas for name in (*schema.labels, *(c.name for c in schema.columns))],
+        )
+        # Where a hyphen or the like is all that tells two of a run's columns apart, it counts.
+        folded = {fold(name) for kind in kinds for name in kind}
+        key = _squeezed if len(set(map(_squeezed, folded))) == len(folded) else fold
+        ids, owners, aliases, others = (list(map(key, kind)) for kind in kinds)
+        fitting = kinds[0] or [role] if role == "id" else [*(kinds[1] or [role]), *kinds[2]]
         columns, further = (ids, []) if role == "id" else (owners, aliases)
         right, general = {*columns, *further, *GENERAL_HEADINGS[role]}, set.union(*GENERAL_HEADINGS.values())
         if ids and set(ids) == set(owners):  # each record is a person
             right |= general
         names = {*ids, *owners, *aliases} - right
         wrong = {*names, *others, *general} - right
-        return cls(list(dict.fromkeys(columns)) or [role], further, right, wrong, names)
+        advised = " or ".join(map(shown, dict.fromkeys(fitting)))
+        return cls(key, list(dict.fromkeys(columns)) or [role], further, right, wrong, names, advised)
 
 
 def read_ids(
@@ -64,10 +78,10 @@ def read_ids(
     headings = _Headings.of(role, list(schemas))
     if all(len(cells) <= 1 for _, cells in rows):
         names = _one_a_line(grid, [row for row in rows if row[1]], headings, role)
-    elif len(rows) == 1 and (headings.right | headings.wrong).isdisjoint(map(fold, rows[0][1])):
+    elif len(rows) == 1 and (headings.right | headings.wrong).isdisjoint(map(headings.key, rows[0][1])):
         names = _one_line(grid, rows[0])
     else:
-        names = _column(grid, rows, _chosen_column(grid, rows, headings))
+        names = _column(grid, rows, _chosen_column(grid, rows, headings), headings)
     for name in names:
         if cause := rounding(name):
             raise InputError(f"{grid.name}: the {role} {shown(name)} {cause}")
@@ -78,15 +92,15 @@ def _one_a_line(grid: Grid, rows: Sequence[Row], headings: _Headings, role: Role
     names = [cells[0] for _, cells in rows]
     if not names:
         return []
-    first, from_format = fold(names[0]), not rows[0][0]  # Parquet's header is row 0
+    first, from_format = headings.key(names[0]), not rows[0][0]  # Parquet's header is row 0
     if first in headings.right:
-        return [name for name in names if fold(name) != first]  # lists joined end to end repeat it
+        return [name for name in names if headings.key(name) != first]  # lists joined end to end repeat it
     if first in headings.wrong or (len(names) > 1 and is_named_for_people(names[0])):
         raise _wrongly_headed(grid, names[0], headings, role)
     for name in names[1:] if not from_format else ():  # a title may hide the heading
-        if fold(name) in headings.wrong_names:
+        if headings.key(name) in headings.wrong_names:
             raise _wrongly_headed(grid, name, headings, role)
-        if fold(name) in (*headings.columns, *headings.aliases):
+        if headings.key(name) in (*headings.columns, *headings.aliases):
             raise InputError(f"{grid.place(rows[0][0])} lies above the header; move it below, or delete it")
     return names[from_format:]
 
@@ -95,7 +109,7 @@ def _wrongly_headed(grid: Grid, heading: str, headings: _Headings, role: Role) -
     other = "--owners-from takes owners" if role == "id" else "--from takes the ids of records"
     return InputError(
         f"{grid.name} is headed {shown(heading)}, but was given as a list of {role}s. "
-        f"If it is one, head it {shown(headings.columns[0])}; {other}"
+        f"If it is one, head it {headings.advised}; {other}"
     )
 
 
@@ -108,7 +122,9 @@ def _one_line(grid: Grid, row: Row) -> list[str]:
 
 def _chosen_column(grid: Grid, rows: Sequence[Row], headings: _Headings) -> str:
     for choices in (headings.columns, headings.aliases):
-        found = next(filter(None, ([c for c in cells if fold(c) in choices] for _, cells in rows)), [])
+        found = next(
+            filter(None, ([c for c in cells if headings.key(c) in choices] for _, cells in rows)), []
+        )
         if len(found) > 1:
             raise InputError(f"{grid.name} has the columns {listed(found)}; keep only that of who asked")
         if found:
@@ -116,12 +132,12 @@ def _chosen_column(grid: Grid, rows: Sequence[Row], headings: _Headings) -> str:
     line, cells = next(row for row in rows if len(row[1]) > 1)
     raise InputError(
         f"{grid.place(line)} has several cells ({listed(cells, 4)}), "
-        f"and no column is headed {shown(headings.columns[0])}. "
+        f"and no column is headed {headings.advised}. "
         "Head the names' column so, or put one name a line, in quotes if it holds a comma"
     )
 
 
-def _column(grid: Grid, rows: Sequence[Row], column: str) -> list[str]:
+def _column(grid: Grid, rows: Sequence[Row], column: str, headings: _Headings) -> list[str]:
     header = next(row for row in rows if column in row[1])
     table = Table(grid, Options(), [column])
     position = table.require(column, "the ids")
@@ -135,6 +151,6 @@ def _column(grid: Grid, rows: Sequence[Row], column: str) -> list[str]:
                 raise InputError(
                     f"{grid.place(line)}: column {shown(column)} is empty; fill it in or delete the row"
                 )
-            if fold(cell) != fold(column):  # lists joined end to end repeat their header
+            if headings.key(cell) != headings.key(column):  # lists joined end to end repeat their header
                 ids.append(cell)
     return ids

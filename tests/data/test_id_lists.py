@@ -91,3 +91,29 @@ def test_ids_keep_their_case_and_must_be_unicode():
     assert normalise_id(" Ab\u00a0") == "Ab"
     with pytest.raises(InputError, match="UTF-8"):
         normalise_id("a\udcff")
+
+
+def schema_with(**columns):
+    rows = [dict.fromkeys(columns.values(), f"p{n}") | {"price": n, "y": n % 2} for n in range(4)]
+    return read(rows, Options(label="y", **columns)).schema
+
+
+@pytest.mark.parametrize("text", ["email\n7", "e_mail\n7\nE Mail", "day,EMAIL\n1,7", "customer_no\n7"])
+def test_a_heading_may_differ_in_spaces_hyphens_and_underscores(save, text):
+    schema = schema_with(id="Order", owner="Customer No", alias="E-Mail")
+    assert read_ids(save(text), role="owner", schemas=[schema]) == ["7"]
+    with pytest.raises(InputError, match=r"headed 'Order'|head it 'Order'"):
+        read_ids(save(text), schemas=[schema])
+
+
+@pytest.mark.parametrize("text", ["phone\n7", "phone,day\n7,1"])
+def test_the_advice_names_the_aliases_too(save, text):
+    schema = schema_with(id="Order", owner="Customer No", alias="E-Mail")
+    with pytest.raises(InputError, match="'Customer No' or 'E-Mail'"):
+        read_ids(save(text), role="owner", schemas=[schema])
+
+
+def test_an_underscore_counts_where_it_tells_two_columns_apart(save):
+    schema = schema_with(id="user_id", owner="userid")
+    with pytest.raises(InputError, match="headed 'user_id', but"):
+        read_ids(save("user_id\n7"), role="owner", schemas=[schema])
