@@ -51,4 +51,4 @@ groups:
         expr: poul_run_stale_exports > 0
         for: 1d
         labels: {severity: warning}
-        annotations: {summary: "An export of {{ $labels.run }} still holds someone who has asked to leave."}
+        annotations: {summary: "An export of {{ $labels.run }} may still hold someone who has asked to leave."}

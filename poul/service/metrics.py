@@ -29,7 +29,7 @@ OF_A_RUN = {
     "overdue_requests": "Those of them that are past their deadline.",
     "deadline_seconds": "Time until the day on which the first of them is due.",
     "releases": "Releases in the log.",
-    "stale_exports": "Exports that hold someone who has asked to leave, and are still at their path.",
+    "stale_exports": "Exports that may hold someone who has asked to leave, and are still at their path.",
     "rejected": "1 if the last audit rejected the run.",
 }
 
@@ -89,7 +89,7 @@ class Metrics(Collector):
                 "overdue_requests": sum(origin in life.waits_for for life in overdue),
                 "deadline_seconds": start_of(min(dues)) - time.time() if dues else float("inf"),
                 "releases": served[origin].view.releases if origin in served else 0,
-                "stale_exports": sum(export.exists for export in exports.get(origin, ())),
+                "stale_exports": sum(e.exists and e.may_hold_askers for e in exports.get(origin, ())),
                 "rejected": bool(audits and audits[-1].word == "no"),
             }
             for name, value in values.items():

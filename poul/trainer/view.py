@@ -15,6 +15,7 @@ from poul.protocol.hashing import DIGEST_BYTES
 from poul.protocol.log.entries import Request, as_rows
 from poul.protocol.log.signing import Head
 from poul.protocol.rulebook import Rulebook, served_size
+from poul.protocol.wording import counted
 from poul.store.state import RunState
 from poul.store.writer import Writer
 from poul.support.deadlines import ONE_MONTH, days_between, today
@@ -33,12 +34,27 @@ class PendingRequest:
 
 @dataclass(frozen=True)
 class StaleExport:
-    """An export that holds someone who has since asked to be forgotten, or weights that saw them."""
+    """An export that holds records which have been removed since, or weights that saw them."""
 
     path: str
     date: str
-    requests: int
+    requests: int  # that removed some of them
+    revised_records: int  # that revisions removed
+    later_requests: int  # other requests after such a revision, which may be of those records' people
     exists: bool  # at that path; copies elsewhere are not known
+
+    @property
+    def holdings(self) -> str:
+        parts = [f"the people of {counted(self.requests, 'request')}"] if self.requests else []
+        if self.revised_records:
+            parts.append(f"{counted(self.revised_records, 'record')} that a revision has removed since")
+        if self.later_requests:
+            parts[-1] += f", perhaps of the people of {counted(self.later_requests, 'later request')}"
+        return ", and ".join(parts)
+
+    @property
+    def may_hold_askers(self) -> bool:
+        return bool(self.requests or self.later_requests)
 
 
 @dataclass(frozen=True)
@@ -148,9 +164,14 @@ def pending_requests(state: RunState) -> list[PendingRequest]:
 def stale_exports(state: RunState) -> Iterator[StaleExport]:
     for export in state.notes.exports.values():
         removed = state.book.removed_between(export.since, state.book.size)
-        since = np.unique(state.book.membership.removed_at[removed[removed < export.positions]])
-        if requests := export.requests + len(since):
-            yield StaleExport(export.path, export.date, requests, Path(export.path).exists())
+        entries = state.book.membership.removed_at[removed[removed < export.positions]]
+        asked = np.fromiter(state.book.requests, np.int64)
+        revised, own = entries[~np.isin(entries, asked)], np.isin(asked, entries)
+        later = int((asked[~own] > revised.min()).sum()) if len(revised) else 0
+        if (requests := export.requests + int(own.sum())) or len(revised):
+            yield StaleExport(
+                export.path, export.date, requests, len(revised), later, Path(export.path).exists()
+            )
 
 
 def _pending(index: int, request: Request, ticket: str) -> PendingRequest:

@@ -83,10 +83,8 @@ def _summary(status: "Status", path: Path) -> Iterator[str]:
     yield "Disk: " + ", ".join(f"{part} {decimal(size)}" for part, size in status.disk_bytes.items()) + "."
     for export in status.stale_exports:
         where = "" if export.exists else " (no longer at that path)"
-        yield (
-            f"The export {export.path}{where} of {export.date} still holds the people of "
-            f"{counted(export.requests, 'request')}: delete it, and have its copies deleted."
-        )
+        advice = ": delete it, and have its copies deleted" if export.may_hold_askers else ""
+        yield f"The export {export.path}{where} of {export.date} still holds {export.holdings}{advice}."
     if status.damage is not None:
         yield f"Checked every file: {len(status.damage):,} damaged."
         yield from (f"  {damage.describe()}." for damage in status.damage[:LISTED])

@@ -11,6 +11,7 @@ from poul.protocol.files.receipt import open_receipt
 from poul.protocol.log.entries import Release, Request, Stage
 from poul.protocol.log.frames import read_log
 from poul.support.documents import read_receipt
+from tests.orders import orders, record_orders
 from tests.runs import LAYOUT, SMALL_PLAN, arrays_of, cli, files_of, id_of, people, record
 from tests.trainer.traces import place_of
 
@@ -159,3 +160,19 @@ def test_owners_can_come_from_a_list(run, tmp_path):
     (tmp_path / "owners.txt").write_text(f"{id_of(1)}\n{id_of(2)}\n")
     matched = cli("forget", run.path, "--owners-from", "owners.txt", "--defer", "--json")["matched"]
     assert [match["owner"] for match in matched] == [id_of(1), id_of(2)]
+
+
+def test_status_tells_an_export_s_revised_records_from_people_who_asked():
+    record_orders(out="shop")
+    cli("export", "shop", "--out", "audit.zip")
+
+    def told():
+        return cli("status", "shop").stdout.partition("still holds ")[2].strip()
+
+    cli("sync", "shop", orders(count=58))
+    revised = "2 records that a revision has removed since"
+    assert told() == f"{revised}."
+    cli("forget", "shop", "--owner", 17)
+    assert told().startswith(f"the people of 1 request, and {revised}: delete it")
+    cli("forget", "shop", "--owner", 30, "--ignore-unknown")
+    assert f"of 1 request, and {revised}, perhaps of the people of 1 later request: delete it" in told()
