@@ -45,7 +45,6 @@ def command(path: Path, out: Path | None, url: str | None, limits: Limits, as_js
     if address := remembered_site(path):
         summary.append(f"New receipts name {address}")
     if is_run and not (address or "").lower().startswith("https:"):
-        warn(
-            ["the auditor's page finds the site only if receipts name its HTTPS address; give it with --url"]
-        )
+        plain = f"{address} is not an HTTPS address, so an auditor's page on HTTPS may be unable to read it"
+        warn([plain if address else "new receipts name no site; give its HTTPS address with --url"])
     emit(as_json, {"folder": folder, "url": address, "head": log.head.note, "written": written}, summary)

@@ -80,7 +80,7 @@ def command(
     elif data is None:
         raise click.UsageError(f"{out} holds no sealed run, so DATA is needed")
     else:
-        require_free(out)
+        require_free(out, from_python=False)
         if flags["supersedes"]:
             records = inheritance_of(flags["supersedes"], flags["reset"]).read(data, options)
         else:

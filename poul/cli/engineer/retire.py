@@ -24,4 +24,5 @@ def command(path: Path, abandon: bool, register: Path | None, key: Path | None, 
     warn(done.warnings)
     lines = [f"{path} is retired, and takes no more requests."]
     lines += [f"{successor} answers for its receipts." for successor in done.successors]
+    lines += [f"Change every job and service that names {path}."] if done.successors else []
     emit(as_json, dataclasses.asdict(done), lines)

@@ -84,7 +84,7 @@ def _close(writer: Writer, abandon: bool) -> Retiring:
         for heir in heirs:
             chain.refresh(heir.state, runs.register)
     warnings = [*writer.warnings, *timestamps.finish(writer.paths.root)]
-    retirement.mark(writer.paths)
+    retirement.mark(writer.paths, [heir.paths.root for heir in heirs])
     if key_fault:
         warnings.append(f"the log has no closing entry, since {key_fault}")
     if copies := [export.path for export in state.notes.exports.values() if Path(export.path).exists()]:

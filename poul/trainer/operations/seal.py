@@ -18,11 +18,11 @@ from poul.learners.table import family_of
 from poul.protocol import wire
 from poul.protocol.class_names import CoveredSchema
 from poul.protocol.commitments import schema_commitment, secret_commitment
-from poul.protocol.errors import InputError
+from poul.protocol.errors import InputError, PoulError
 from poul.protocol.files import evidence
 from poul.protocol.hashing import DIGEST_BYTES, SALT_BYTES
-from poul.protocol.log.entries import FORMAT, FORMAT_3, Entry, Seal, as_rows
-from poul.protocol.log.frames import origin_of
+from poul.protocol.log.entries import FORMAT, FORMAT_3, Entry, Release, Seal, as_rows
+from poul.protocol.log.frames import origin_of, read_log
 from poul.protocol.log.signing import SigningKey, public_key
 from poul.protocol.schema import NEWEST_FORMAT
 from poul.store import keyring, migration
@@ -39,6 +39,7 @@ from poul.store.people.names import NAME_BYTES, NEWEST_SPELLING
 from poul.store.private import PrivateFiles
 from poul.store.register import relatives
 from poul.store.register.directory import NEEDS_OWNERS
+from poul.store.retirement import is_retired
 from poul.store.writer import Access, locked
 from poul.support import disk
 from poul.support.keys import load_private_key
@@ -51,11 +52,11 @@ from poul.trainer.succession.inheriting import remembered
 from poul.trainer.succession.linking import Superseded
 
 
-def require_free(root: Path) -> None:
+def require_free(root: Path, *, from_python: bool = True) -> None:
     """A directory may be used if it is empty, or holds only what a `record` killed before its seal left."""
     paths = Paths(root)
     if paths.log.exists() or paths.notes.exists() or migration.has_old_files(paths):
-        raise InputError(f"{root} holds a run already; choose another directory, or finish it with --resume")
+        raise InputError(f"{root} holds a run already{_way_on(paths, from_python)}")
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file; choose a new directory for the run")
     names = {path.name for path in root.iterdir()} if root.exists() else set()
@@ -65,6 +66,25 @@ def require_free(root: Path) -> None:
         ours |= {POINTER, POINTER + disk.TEMPORARY}
     if names - ours:
         raise InputError(f"{root} is not empty; choose a new directory for the run")
+
+
+def _way_on(paths: Paths, from_python: bool) -> str:
+    opening, another = f"poul.Run.open({str(paths.root)!r})", "choose another directory"
+    if is_retired(paths.root):
+        return f", which is retired; {another}"
+    try:
+        entries = read_log(paths.log.read_bytes(), evidence_files.OWN_FILES).entries
+    except (OSError, PoulError):
+        return f"; {another}"
+    if any(isinstance(entry, Release) for entry in entries):
+        use = (
+            f"`{opening}` opens it, and `poul.load` its model"
+            if from_python
+            else "`poul status` describes it"
+        )
+        return f", which is trained: {use}. For a new run, {another}"
+    finish = f"`{opening}.train()`, or `.stages()` for your own loop" if from_python else "--resume"
+    return f", which is sealed but not trained; finish it with {finish}, or {another}"
 
 
 def seal(access: Access, proposal: Proposal) -> list[str]:

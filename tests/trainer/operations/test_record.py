@@ -144,3 +144,16 @@ def test_a_machine_that_fails_the_selftest_logs_no_stage(run, monkeypatch):
     message = cli("forget", run.path, "--id", id_of(1), code=2).stderr
     assert "poul selftest" in message and "The request is logged" in message
     assert len(run.status().pending) == 1
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_the_way_on_from_an_existing_run_fits_its_state_and_the_caller(table, is_trained):
+    made = poul.Run.create("made", data=people(), model="linear")
+    if is_trained:
+        made.train()
+    with pytest.raises(poul.InputError, match=r"poul\.Run\.open\('made'\)") as raised:
+        poul.Run.create("made", data=people(), model="linear")
+    python, command = str(raised.value), cli("record", *table, "--out", "made", code=2).stderr
+    assert "--resume" not in python and "Run.open" not in command
+    assert [".train()" in python, "--resume" in command] == [not is_trained] * 2
+    assert ["finish it" in python, "finish it" in command] == [not is_trained] * 2

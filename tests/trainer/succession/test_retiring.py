@@ -35,7 +35,7 @@ def test_a_retired_run_names_its_successor_and_takes_nothing_more():
         Path("run/log.bin").read_bytes()
     ]
     for command in (["forget", "run", "--owner", 3], ["status", "run"], ["export", "run", "--out", "x.zip"]):
-        assert "is retired" in cli(*command, code=2).output
+        assert f"use its successor, {Path('next').resolve()}" in cli(*command, code=2).output
     assert "is retired" in supersede("run", "third", code=2).output
     cli("retire", "run")
     assert is_erased("run")
