@@ -77,6 +77,8 @@ def verify(
 
         earlier = read_earlier(since, auditor_key, limits)
     names = Names(company, model_name, auditor)
+    if deadline is None and earlier and earlier.statement:
+        deadline = earlier.statement.deadline
     due = None if deadline is None else Deadline.parse(deadline)
     reporting = ReportOptions(names, due, earlier, trusted_authorities(timestamp_root))
     options = AuditOptions(

@@ -1,5 +1,6 @@
 """What a verification finds. Everything here is plain data; digests and keys are hexadecimal."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -43,6 +44,7 @@ class RequestFacts:
     deadline_proven: bool = False  # the release that its standing rests on is proven to have come in time
     asker: str | None = None  # the same for all requests that one person's asking led to
     release: int | None = None  # the entry of the release that honoured it
+    carried_over: bool = False  # a later log of the chain holds the same request
 
 
 @dataclass(frozen=True)
@@ -94,18 +96,6 @@ class RunFacts:
     revised_records: int = 0  # that revisions removed
     retired: str | None = None  # the date on which the log was closed
     successor: str | None = None  # the origin that its last entry names
-
-
-@dataclass(frozen=True)
-class EarlierLog:
-    """One that the audited log supersedes, directly or through others."""
-
-    origin: str
-    entries: int
-    signed: bool  # its key signed the link to the next log
-    requests: int
-    returns: list[ReturnFacts]
-    retired: str | None
 
 
 @dataclass(frozen=True)
@@ -207,6 +197,31 @@ class Lacked:
 
 
 @dataclass(frozen=True)
+class AuditedLog:
+    """What audits have found about an earlier log of the chain. A certificate hands it on."""
+
+    head: str  # the signed note of the copy that was read
+    pending: tuple[int, ...] = ()  # the entries of requests that some log of the chain has not honoured
+    searched: tuple[int, ...] = ()  # of those whose rows were looked for in the audited run, and not found
+    confirmations: tuple[Confirmation, ...] = ()
+    lacked: tuple[Lacked, ...] = ()
+
+
+@dataclass(frozen=True)
+class EarlierLog:
+    """One that the audited log supersedes, directly or through others."""
+
+    origin: str
+    entries: int
+    signed: bool  # its key signed the link to the next log
+    requests: int
+    returns: list[ReturnFacts]
+    retired: str | None
+    dates: list[RequestFacts]  # of its requests, if its history and the audited log's hold
+    audited: AuditedLog
+
+
+@dataclass(frozen=True)
 class OpenFinding:
     """What an audit found, and what a later one needs to check it again. It says nothing of the records."""
 
@@ -288,6 +303,7 @@ class Result:
     open_findings: list[OpenFinding] = field(default_factory=list)  # this audit's, and earlier ones'
     lacked: list[Lacked] = field(default_factory=list)  # earlier audits that a release is dated before
     earlier: list[EarlierLog] = field(default_factory=list)  # the newest comes first
+    deadline_gap: bool = False  # an earlier log is missing, or does not show what became of a request
 
     @property
     def asked_for_proof(self) -> bool:
@@ -321,6 +337,17 @@ class Result:
         return (len(self.run.returns) if self.run else 0) + sum(len(log.returns) for log in self.earlier)
 
     @property
+    def earlier_requests(self) -> int:
+        """That the audited log does not hold, each counted once."""
+        return sum(not request.carried_over for log in self.earlier for request in log.dates)
+
+    @property
+    def deadlines(self) -> Counter[Timeliness]:
+        """Of the whole chain."""
+        logs = [self.run.requests if self.run else [], *(log.dates for log in self.earlier)]
+        return Counter(request.deadline for own in logs for request in own if request.deadline)
+
+    @property
     def case(self) -> Case:
         requests = self.run.requests if self.run else []
         asked: dict[Question, bool] = {"person": bool(self.receipts), "timely": self.deadline is not None}
@@ -336,7 +363,8 @@ class Result:
             verdict=self.verdict,
             qualified=bool(self.qualifiers),
             file_matches=True if self.checks["model"] == "passed" else None,
-            timeliness=None if self.deadline is None else [r.deadline for r in requests if r.deadline],
+            timeliness=None if self.deadline is None else self.deadlines,
+            deadline_gap=self.deadline_gap,
         )
 
     @property

@@ -15,10 +15,11 @@ Subject = Literal["audit", "certificate", "receipt", "service"]
 Question = Literal["signer", "person", "removal", "audit", "file", "timely"]
 Word = Literal["no", "not yet", "not checked", "yes"]
 RequestState = Literal["returned", "maybe-returned", "pending", "released"]
-# Why a certificate says nothing about this log or request. docs/spec/receipts.md defines each.
+# Why a certificate does not confirm this request. docs/spec/receipts.md defines each.
 Mismatch = Literal[
-    "altered", "other-signer", "own", "unknown-accuser", "other-log", "other-history", "earlier", "unlinked"
-]
+    "altered", "other-signer", "own", "unknown-accuser", "other-history",
+    "other-log", "earlier", "unlinked", "unsearched",
+]  # fmt: skip
 
 WEAKEST_FIRST: tuple[Word, ...] = ("no", "not yet", "not checked", "yes")
 EXIT_CODES: dict[Word, int] = {"no": 1, "not yet": 3, "not checked": 0, "yes": 0}
@@ -57,6 +58,7 @@ class Case:
     file_matches: bool | None = None
     file_doubt: Literal["unchecked-file", "outdated"] | None = None
     timeliness: Collection[Timeliness] | None = None  # of each request
+    deadline_gap: bool = False  # some requests of an earlier log could not be judged
     stalled: bool = False  # the service fails at some step, so it would serve nobody in time
 
     @property
@@ -182,6 +184,8 @@ def _timely(case: Case) -> Answer:
         return Answer("no", "stalled")
     if "disputed" in case.timeliness:
         return Answer("not yet", "disputed")
+    if case.deadline_gap:
+        return Answer("not checked", "earlier-logs")
     if "unconfirmed" in case.timeliness:
         return Answer("not checked", "unconfirmed")
     return Answer("yes", "in-time")

@@ -1,5 +1,6 @@
 """Whole audits with bad news in them. Every surface must lead with it, and none may accuse for damage."""
 
+import html
 import json
 import re
 import shutil
@@ -94,7 +95,7 @@ def first_box(path):
     word, box = re.search(
         'id="verdict" data-answer="(.*?)">(.*?)</section>', Path(path).read_text(), re.S
     ).groups()
-    return word, " ".join(re.sub("<[^>]*>", " ", box).split())
+    return word, " ".join(html.unescape(re.sub("<[^>]*>", " ", box)).split())
 
 
 @pytest.mark.parametrize(("deed", "word", "reason", "code", "says"), CASES)
@@ -117,8 +118,9 @@ def test_anybody_s_key_is_not_green(served):
     first = certify(served, "--html", "report.html", "--certificate-html", "said.html").stdout.split("\n")[0]
     assert first.startswith("accept") and "Not checked: who signed this" in first
     assert cli("certificate", "said.json").stdout.startswith("Signer not checked")
-    for word, box in map(first_box, ("report.html", "said.html")):
-        assert word == "not checked" and "Accepted (signer not checked)" in box
+    for page, whose in {"report.html": "signer", "said.html": "company's key"}.items():
+        word, box = first_box(page)
+        assert word == "not checked" and f"Accepted ({whose} not checked)" in box
 
 
 def test_a_salt_counts_only_once_a_row_has_opened_it(served, receipt):

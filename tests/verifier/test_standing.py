@@ -38,7 +38,10 @@ ANSWERS = [
         ({"mismatch": why}, "audit", "not yet", why)
         for why in ("altered", "other-signer", "own", "unknown-accuser")
     ),
-    *(({"mismatch": why}, "audit", "not checked", why) for why in ("other-log", "earlier", "unlinked")),
+    *(
+        ({"mismatch": why}, "audit", "not checked", why)
+        for why in ("other-log", "earlier", "unlinked", "unsearched")
+    ),
     ({"verdict": None}, "audit", "not checked", "no-audit"),
     ({"verdict": "reject", "unknown_auditor": True}, "audit", "no", "rejected"),
     ({"verdict": "inconclusive"}, "audit", "not yet", "inconclusive"),
@@ -51,6 +54,8 @@ ANSWERS = [
     *(({"file_doubt": why}, "file", "not yet", why) for why in ("unchecked-file", "outdated")),
     ({"timeliness": ["met", "unmet"]}, "timely", "no", "unmet"),
     ({"timeliness": ["unconfirmed", "disputed"]}, "timely", "not yet", "disputed"),
+    ({"timeliness": ["unconfirmed"], "deadline_gap": True}, "timely", "not checked", "earlier-logs"),
+    ({"timeliness": ["missed"], "deadline_gap": True}, "timely", "no", "missed"),
     ({"timeliness": None}, "timely", "not checked", "no-deadline"),
     ({"timeliness": ["missed", "overdue"]}, "timely", "no", "overdue"),
     ({"timeliness": ["met", "missed"]}, "timely", "no", "missed"),

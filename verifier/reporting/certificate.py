@@ -51,6 +51,7 @@ class CertificateCheck(Case):
             verdict=said.verdict,
             qualified=bool(said.all_qualifiers),
             timeliness=None if said.deadline is None else said.deadlines,
+            deadline_gap=said.deadline_gap,
         )
 
     @property
@@ -62,6 +63,7 @@ class CertificateCheck(Case):
             standing=self.standing,
             reason=said.reason or next((f"the {check} check did not pass" for check in failed), None),
             honoured=said.honoured_requests,
+            earlier=said.earlier_requests,
             pending=now.pending if now else said.pending_requests,
             waiting_since=now.waiting_since if now else said.waiting_since,
             returns=now.returns if now else said.taken_back,
@@ -197,6 +199,8 @@ def certified_lines(checked: CertificateCheck) -> Iterator[str]:
     if said.verdict == "accept":
         span = f", all up to entry {said.last_honoured}" if said.honoured_requests else ""
         yield f"Requests honoured: {said.honoured_requests:,}{span}. Pending: {said.pending_requests:,}."
+        if said.earlier_requests:
+            yield f"Requests in earlier logs: {said.earlier_requests:,}."
     if said.version == 1:
         yield "An earlier poul issued it, which did not look for copies of a record or for data in the seal."
     yield from (f"- {note}" for note in said.notes)

@@ -68,7 +68,6 @@ def _concluded(audit: Audit, judged: Judgement, given: ReportOptions) -> Result:
     if chain := audit.signed.chain:
         from verifier.reporting import succession
 
-        result = replace(result, earlier=succession.earlier_logs(chain))
         lacked += succession.lacked_before(audit, given.earlier)
     if log and book:
         result = _with_run(result, log, book, earlier)
@@ -80,6 +79,10 @@ def _concluded(audit: Audit, judged: Judgement, given: ReportOptions) -> Result:
 
         result = with_proofs(result, audit, given.authorities)
     result = with_dates(result, lacked, given.deadline)
+    if chain:
+        from verifier.reporting.earlier_logs import with_earlier_logs
+
+        result = with_earlier_logs(result, audit, chain, given.earlier, given.deadline)
     if book and audit.recipe and (audit.evidence.twins or audit.evidence.absent is not None):
         from verifier.reporting.likeness import with_likeness
 

@@ -40,20 +40,33 @@ def credited(request: RequestFacts, confirmations: Sequence[Confirmation]) -> Re
 
 
 def with_dates(result: Result, lacked: Sequence[Lacked], deadline: Deadline | None) -> Result:
-    """No release is credited before an audit that lacked it, unless a timestamp or a witness proves it."""
     if result.run is None:
         return replace(result, lacked=list(lacked))
+    requests, kept = judged(result.run.requests, lacked, deadline, result.date, result.verdict == "reject")
+    return replace(result, run=replace(result.run, requests=requests), lacked=kept)
+
+
+def judged(
+    own: Sequence[RequestFacts],
+    lacked: Sequence[Lacked],
+    deadline: Deadline | None,
+    now: str,
+    is_rejected: bool = False,
+) -> tuple[list[RequestFacts], list[Lacked]]:
+    """One log's requests, and those of `lacked` that still bear on any.
+
+    No release is credited before an audit that lacked it, unless a timestamp or a witness proves it.
+    """
     requests, kept = [], set[Lacked]()
-    for request in result.run.requests:
+    for request in own:
         claimed = request.released
         against = [one for one in lacked if one.first <= request.index and claimed and claimed < one.date]
         kept.update(against)
         request = _not_before(request, against)
         if deadline:
-            request = _against_deadline(request, deadline, result, against)
+            request = _against_deadline(request, deadline, against, now, is_rejected)
         requests.append(request)
-    run = replace(result.run, requests=requests)
-    return replace(result, run=run, lacked=[one for one in lacked if one in kept])
+    return requests, [one for one in lacked if one in kept]
 
 
 def _not_before(request: RequestFacts, lacked: Sequence[Lacked]) -> RequestFacts:
@@ -65,16 +78,16 @@ def _not_before(request: RequestFacts, lacked: Sequence[Lacked]) -> RequestFacts
 
 
 def _against_deadline(
-    request: RequestFacts, deadline: Deadline, result: Result, lacked: Sequence[Lacked]
+    request: RequestFacts, deadline: Deadline, lacked: Sequence[Lacked], now: str, is_rejected: bool
 ) -> RequestFacts:
     start = request.received
     if request.logged_by and is_postdated(start, request.logged_by):  # a later date must buy no time
         start = request.logged_by
-    timeliness = deadline.timeliness(start, result.date, request.released, request.confirmed)
+    timeliness = deadline.timeliness(start, now, request.released, request.confirmed)
     proof = {"met": request.confirmed_by, "unconfirmed": request.released_by}.get(timeliness)
     in_time = proof is not None and not deadline.is_late(start, proof)
     was_overdue = any(request.index < one.entries and deadline.is_late(start, one.date) for one in lacked)
-    if timeliness == "unconfirmed" and result.verdict == "reject":
+    if timeliness == "unconfirmed" and is_rejected:
         timeliness, in_time = "unmet", False
     elif timeliness == "unconfirmed" and was_overdue and not in_time:
         timeliness = "disputed"

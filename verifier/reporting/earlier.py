@@ -1,6 +1,6 @@
 """What the auditor gives with --since, and how far a new audit may build on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from poul.protocol.errors import InputError, Invalid
@@ -8,7 +8,7 @@ from poul.protocol.limits import Limits
 from poul.protocol.log.signing import Head
 from poul.support.documents import read_head, read_text
 from verifier.reporting.statement import Statement, open_certificate
-from verifier.result import Lacked, OpenFinding
+from verifier.result import AuditedLog, Lacked, OpenFinding
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,17 @@ class EarlierAudit:
         if said is None or said.trainer_key is None:  # it did not follow the log's history
             return list(said.lacked) if said else []
         return [*said.lacked, Lacked((said.last_honoured or 0) + 1, self.head.size, said.date)]
+
+    @property
+    def logs(self) -> dict[str, AuditedLog]:
+        """By origin, its own log and the earlier ones. Only a trusted certificate gives credit."""
+        if (said := self.statement) is None:
+            return {}
+        own = AuditedLog(self.head.note, confirmations=said.confirmations, lacked=tuple(self.lacked))
+        logs = said.earlier | {self.head.origin: own}
+        if self.trusted:
+            return logs
+        return {origin: replace(log, searched=(), confirmations=()) for origin, log in logs.items()}
 
     def obstacle(self, reference: bool) -> str:
         """Why this audit cannot take over the earlier one's replay, if it cannot."""

@@ -23,7 +23,7 @@ from poul.support.keys import load_public_key
 from poul.support.witness_files import Witness
 from verifier.api import Several, audit_log, genuine_receipt, trusted_authorities, trusted_witnesses
 from verifier.core.audit import Audit
-from verifier.core.chain import Chain, link_of
+from verifier.core.chain import Chain, link_of, retirement_of
 from verifier.core.log import Unrelated
 from verifier.core.options import AuditOptions, VerifiedReceipt
 from verifier.core.witnesses import ShownHistory, compare_testimony
@@ -101,20 +101,28 @@ def check_receipt(
             reason = f"it is signed by {check.key}, not by the key that you gave{hint}"
             return ReceiptCheck(genuine=False, other_key=True, reason=reason)
         check = replace(check, key_pinned=False)
-    # An audit of a later log confirms nothing about an older request, but its bad news counts.
-    later = (
-        (origin, with_audit(check, origin, keys, None, auditor, announce, limits))
-        for origin in reversed(check.origins[1:])
+    check = _with_audits(
+        check, lambda origin: with_audit(check, origin, keys, shown, auditor, announce, limits)
     )
-    if worse := next((audited for origin, audited in later if _adds_bad_news(origin, audited, check)), None):
-        check = worse
-    else:
-        check = with_audit(check, opened.head.origin, keys, shown, auditor, announce, limits)
     if rows is not None:
         own = rows(stored.schema) if callable(rows) else rows
         uncovered = _uncovered(own, stored.salts, as_rows(opened.request.records))
         check = replace(check, rows=len(own), covers=not uncovered, uncovered=uncovered)
     return check
+
+
+def _with_audits(check: ReceiptCheck, audit_of: Callable[[str], ReceiptCheck]) -> ReceiptCheck:
+    """Bad news about any log of the chain comes first, and then the audit of the model that is released."""
+    later = {}
+    for origin in reversed(check.origins[1:]):
+        later[origin] = audit_of(origin)
+        if _adds_bad_news(origin, later[origin], check):
+            return later[origin]
+    own, newest = audit_of(check.origins[0]), later.get(check.origins[-1])
+    if own.standing.answers["audit"].word != "not checked" or own.returned or not newest:
+        return own
+    is_about_it = newest.mismatch == "other-history" or (newest.verdict == "accept" and not newest.replaced)
+    return replace(newest, key_pinned=newest.key_pinned or own.key_pinned) if is_about_it else own
 
 
 def _adds_bad_news(origin: str, audited: ReceiptCheck, before: ReceiptCheck) -> bool:
@@ -207,7 +215,10 @@ def _with_chain(check: ReceiptCheck, chain: Chain, receipt: VerifiedReceipt, res
     if state == "released" and result.run.successor:
         return replace(unsettled, moved=True, reason="that run was retired too; give its successor")
     check = check.followed_to(result.run.origin, (key for log in chain.since(origin) for key in log.keys))
-    check = replace(check, log="holds", request=state)
+    ends = map(retirement_of, chain.since(origin)[:-1])
+    check = replace(check, log="holds", request=state, handed_over=all(end and end.successor for end in ends))
+    _, own = next(chain.trail(origin, receipt.index))
+    check = replace(check, last_entry=max(own))
     return replace(check, released=date) if state == "released" else replace(check, returned=date)
 
 

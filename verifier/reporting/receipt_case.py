@@ -43,6 +43,7 @@ class ReceiptCheck(Case):
     successor: str | None = None  # the origin of the newest log, if the answer followed a chain to it
     origins: tuple[str, ...] = ()  # of the receipt's own log, and of each that the answer followed it to
     later_keys: tuple[bytes, ...] = ()  # of the logs on the way
+    handed_over: bool = True  # each of those but the newest was retired for the next
 
     def followed_to(self, origin: str, keys: Iterable[bytes]) -> "ReceiptCheck":
         """No audit of the receipt's own log is about the model that is released there."""

@@ -7,11 +7,19 @@ from verifier.reporting.dates import is_postdated, spoken
 from verifier.reporting.receipt_case import ReceiptCheck
 
 COMPANY_S_WORD = "Out by the company's word: its model leaves out {records}, but no audit confirms it."
-NONE_FOUND = "The company says that it found none of {records}. No audit can show that it looked well."
+NONE_FOUND = (
+    "The company says that it found none of {records}. No audit can show that it looked well. If it may know "
+    "you by another name, such as an e-mail address or a customer number, ask again under that."
+)
 NOT_CONFIRMED = "Cannot tell: the certificate {}, so it confirms nothing."
 HEADLINES = {
     "pinned": "Out, and confirmed: on {check.audited} an auditor rebuilt the model without {records}.",
     "qualified": "Out, with reservations: an audit of {check.audited} accepted the model without {records}.",
+    "unsearched": (
+        "Out by the company's logs, which an auditor read on {check.audited}. The auditor accepted the new "
+        "model{limits}. It was not searched for {records}: for that, give the auditor this receipt and your "
+        "rows."
+    ),
     "unpinned": "Signer not checked: anyone could have written this receipt for {records}.",
     "no-log": "Not checked: the company promised to remove {records}, and only its log shows whether it did.",
     "other-person": "No: this receipt is someone else's.",
@@ -66,9 +74,11 @@ def headline(check: ReceiptCheck) -> str:
     records = f"the records{_whose(check) or ' on this receipt'}"
     word, reason = check.standing.headline
     sentence = HEADLINES.get(reason, COMPANY_S_WORD)
-    if not check.records and (word == "yes" or reason == "qualified" or reason not in HEADLINES):
+    if not check.records and (
+        word == "yes" or reason in ("qualified", "unsearched") or reason not in HEADLINES
+    ):
         sentence = NONE_FOUND
-    return sentence.format(records=records, check=check)
+    return sentence.format(records=records, check=check, limits=", with reservations" * check.qualified)
 
 
 def _whose(check: ReceiptCheck) -> str:
@@ -99,6 +109,8 @@ def _removal_lines(check: ReceiptCheck, reason: str) -> Iterator[str]:
     match reason:
         case "no-log" | "unseen":
             yield "Honoured: not checked. Give the trainer's newest log with --log."
+            if not check.standing.exit_code:
+                yield "  Exit code 0 says only that no fault was found, and not that you are out."
         case "honoured" | "unwitnessed":
             yield "Honoured: yes, by the log's own account."
             yield f"  It says that the release of {check.released} leaves these records out."

@@ -1,6 +1,6 @@
 """A certificate's file: an auditor's signed verdict, which outlives the evidence that a request erases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,7 @@ from poul.support.deadlines import Timeliness
 from poul.support.documents import decode_document
 from verifier.core.findings import Check, Outcome, Verdict
 from verifier.reporting.summary import Summary
-from verifier.result import Confirmation, Lacked, Names, OpenFinding, Result, ReturnFacts
+from verifier.result import AuditedLog, Confirmation, Lacked, Names, OpenFinding, Result, ReturnFacts
 
 Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Moment = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z\Z")]
@@ -68,6 +68,9 @@ class Statement(Message, frozen=True, kw_only=True):
     # From version 3.
     returns: tuple[ReturnFacts, ...] = ()
     earlier_returns: dict[str, tuple[ReturnFacts, ...]] = msgspec.field(default_factory=dict)  # by origin
+    earlier: dict[str, AuditedLog] = msgspec.field(default_factory=dict)  # by origin
+    earlier_requests: Natural = 0
+    deadline_gap: bool = False
     unfinished: tuple[Hex, ...] = ()  # askers with one request honoured, and a later one pending
     reason: str | None = None  # for `reject` or `inconclusive`, in plain words
     waiting_since: Date | None = None
@@ -159,6 +162,9 @@ def statement_of(result: Result, report: bytes | None = None) -> Statement:
         report=report_digest(report) if report else None,
         returns=tuple(run.returns) if run else (),
         earlier_returns={log.origin: tuple(log.returns) for log in result.earlier if log.returns},
+        earlier={log.origin: log.audited for log in result.earlier},
+        earlier_requests=result.earlier_requests,
+        deadline_gap=result.deadline_gap,
         unfinished=tuple(sorted(filter(None, askers[True] & askers[False]))),
         reason=summary.reason,
         waiting_since=summary.waiting_since,
@@ -191,7 +197,9 @@ def open_certificate(text: str, what: str = "the certificate") -> Certified:
     signed = is_signed(key, _signed_bytes(key, certificate.statement), certificate.signature)
     if not signed or certificate.format != f"poul-certificate/{statement.version}":
         raise Invalid(f"{what} was changed after it was signed")
-    return Certified(msgspec.structs.replace(statement, head=_own_line(statement.head)), certificate.key)
+    earlier = {origin: replace(log, head=_own_line(log.head)) for origin, log in statement.earlier.items()}
+    statement = msgspec.structs.replace(statement, head=_own_line(statement.head), earlier=earlier)
+    return Certified(statement, certificate.key)
 
 
 def _own_line(note: str) -> str:

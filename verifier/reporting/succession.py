@@ -10,10 +10,10 @@ from poul.protocol.log.frames import Log
 from poul.protocol.rulebook import Rulebook
 from poul.protocol.wording import counted
 from verifier.core.audit import Audit
-from verifier.core.chain import Chain, link_of, requests_of, retirement_of
+from verifier.core.chain import Chain, link_of, requests_of
 from verifier.core.options import AuditOptions
 from verifier.reporting.facts import request_facts, return_facts, return_of
-from verifier.result import EarlierLog, Lacked, Note, Result, ReturnFacts
+from verifier.result import Lacked, Note, Result, ReturnFacts
 from verifier.standing import RequestState
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def follow(chain: Chain, origin: str, index: int) -> Followed:
     asker = requests_of(trail[0][0])[index].asker
     for log, _ in trail:
         start = index if log.origin == origin else 0
-        if back := return_of(asker.hex() if asker else None, start, _returns_in(log)):
+        if back := return_of(asker.hex() if asker else None, start, returns_in(log)):
             return Followed("returned" if asker else "maybe-returned", back.date)
     if chain.is_pending(origin, index):
         return Followed("pending")
@@ -45,7 +45,7 @@ def follow(chain: Chain, origin: str, index: int) -> Followed:
     return Followed("released", max(request.released or "" for request in facts))
 
 
-def _returns_in(log: Log) -> list[ReturnFacts]:
+def returns_in(log: Log) -> list[ReturnFacts]:
     return [return_facts(at, entry) for at, entry in enumerate(log.entries) if isinstance(entry, Return)]
 
 
@@ -55,23 +55,6 @@ def states_of(chain: Chain, options: AuditOptions) -> Iterator[RequestState]:
         if (log := chain.earlier(receipt.head.origin)) and log.extends(receipt.head):
             with suppress(Undecidable):  # check 2 has said so
                 yield follow(chain, log.origin, receipt.index).state
-
-
-def earlier_logs(chain: Chain) -> list[EarlierLog]:
-    described = []
-    for later, log in zip(chain.logs, chain.logs[1:], strict=False):
-        end = retirement_of(log)
-        described.append(
-            EarlierLog(
-                origin=log.origin,
-                entries=log.head.size,
-                signed=link_of(later).signature is not None,
-                requests=len(requests_of(log)),
-                returns=_returns_in(log),
-                retired=end.date if end else None,
-            )
-        )
-    return described
 
 
 def private_books(chain: Chain) -> tuple[list[Rulebook], bool]:
@@ -110,6 +93,11 @@ def chain_notes(chain: Chain, options: AuditOptions, result: Result) -> Iterator
         )
     if chain.missing:
         text += f" The log {chain.missing.origin} was not given, so nothing shows that its people stayed out."
+    if result.deadline_gap:
+        text += (
+            " Not all deadlines of the earlier logs were checked: a log is missing or faulty, or its copy "
+            "ends before a request that is due was honoured."
+        )
     if options.since and (log := chain.earlier(options.since.origin)) and log.extends(options.since):
         text += " The chain continues the auditor's earlier head."
     yield Note("supersedes", text)

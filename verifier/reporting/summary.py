@@ -1,6 +1,5 @@
 """The standing of an audit in a few sentences. The terminal, the report and the certificate all use them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -49,6 +48,7 @@ UNCHECKED = {
     "no-log": "what the company has logged since",
     "replaced": "the later model that has replaced this one",
     "no-deadline": "deadlines",
+    "earlier-logs": "deadlines of earlier logs",
     "unconfirmed": "dates of earlier releases",
 }
 
@@ -78,6 +78,7 @@ class Summary:
     standing: Standing
     reason: str | None  # for a verdict of `reject` or `inconclusive`
     honoured: int
+    earlier: int  # requests that only earlier logs hold
     pending: int
     waiting_since: str | None
     returns: int
@@ -92,11 +93,12 @@ class Summary:
             standing=result.standing,
             reason=plain_reason(result.first_finding) if result.first_finding else None,
             honoured=len(requests) - len(pending),
+            earlier=result.earlier_requests,
             pending=len(pending),
             waiting_since=min(pending, default=None),
             returns=result.taken_back,
             deadline=result.deadline,
-            deadlines=Counter(request.deadline for request in requests if request.deadline),
+            deadlines=result.deadlines,
         )
 
     @property
@@ -122,7 +124,7 @@ class Summary:
 
     @property
     def unchecked(self) -> list[str]:
-        moot = () if self.honoured or self.pending else ("no-rows", "no-deadline")
+        moot = () if self.honoured or self.pending or self.earlier else ("no-rows", "no-deadline")
         reasons = (answer.reason for answer in self.standing.answers.values())
         return [UNCHECKED[reason] for reason in reasons if reason in UNCHECKED and reason not in moot]
 

@@ -7,7 +7,7 @@ from poul.protocol.plan import Plan
 from poul.protocol.wording import counted
 from verifier.core.findings import Choices, Finding
 from verifier.reporting.dates import after, spoken
-from verifier.reporting.summary import Summary, place_of
+from verifier.reporting.summary import LATENESS, Summary, place_of
 from verifier.result import RequestFacts, Result, RunFacts, StageFacts
 
 MOST_FINDINGS = 20
@@ -37,8 +37,14 @@ def verdict_lines(result: Result) -> Iterator[str]:
         yield f"Chosen by the company before the seal: {choices_text(choices)}."
     if result.model_digest:
         yield f"Model digest {result.model_digest}"
-    if result.run and result.run.requests:
-        yield from ("", "Requests:", *_request_lines(result.run, audited=True, proofs=result.asked_for_proof))
+    if result.run and (requests := result.run.requests):
+        yield from ("", "Requests:", *_request_lines(requests, audited=True, proofs=result.asked_for_proof))
+    for log in (log for log in result.earlier if log.dates):
+        yield from (
+            "",
+            f"Requests of the earlier log {log.origin}:",
+            *_request_lines(log.dates, audited=True),
+        )
     yield from ("", "Notes:")
     for note in result.notes:
         if note.topic != "unproven" or result.verdict in ("accept", "consistent"):
@@ -68,13 +74,16 @@ def choices_text(choices: Choices) -> str:
     )
 
 
-def _request_lines(run: RunFacts, *, audited: bool, proofs: bool = False) -> Iterator[str]:
-    if len(run.requests) > MOST_REQUESTS:
-        yield f"  ({len(run.requests) - MOST_REQUESTS:,} earlier ones are listed by --json)"
-    for request in run.requests[-MOST_REQUESTS:]:
+def _request_lines(requests: Sequence[RequestFacts], *, audited: bool, proofs: bool = False) -> Iterator[str]:
+    """The latest ones, but those that are late before any other."""
+    if len(requests) > MOST_REQUESTS:
+        yield f"  ({len(requests) - MOST_REQUESTS:,} earlier ones are listed by --json)"
+    shown = sorted(requests, key=lambda request: request.deadline in LATENESS)[-MOST_REQUESTS:]
+    for request in sorted(shown, key=lambda request: request.index):
         records = counted(request.records, "record") + (" of one owner" if request.by_owner else "")
         state = _credit(request) if audited else f"released on {request.released}"
         deadline = f"; deadline {request.deadline}" if request.deadline else ""
+        deadline += "; carried over" if request.carried_over else ""
         yield (
             f"  entry {request.index}: {records}, received on {request.received}, "
             f"{state if request.released else 'pending'}{deadline}"
@@ -124,7 +133,7 @@ def log_lines(run: RunFacts, stages: Sequence[StageFacts]) -> Iterator[str]:
     yield f"records   {run.sealed_records:,} sealed, {run.added_records:,} added, {run.records:,} released"
     yield f"releases  {run.releases:,}" + (f", the latest on {run.release_date}" if run.releases else "")
     yield f"requests  {len(run.requests):,}, of which {run.pending_requests:,} pending"
-    yield from _request_lines(run, audited=False)
+    yield from _request_lines(run.requests, audited=False)
     if run.returns:
         yield f"returns   {len(run.returns):,} taken back, the latest on {run.returns[-1].date}"
     if run.revisions:

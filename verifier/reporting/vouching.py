@@ -18,7 +18,7 @@ from verifier.reporting.facts import return_of
 from verifier.reporting.receipt_case import ReceiptCheck
 from verifier.reporting.site import Site, fetch_file
 from verifier.reporting.statement import Certified, Statement, open_certificate
-from verifier.result import ReturnFacts
+from verifier.result import AuditedLog, ReturnFacts
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,11 @@ def with_audit(
         return replace(check, mismatch="own")
     if head.origin != origin:
         return replace(check, mismatch="other-log")
-    linked = _continues(shown, head) if shown and check.log == "holds" else None
-    return _with_certificate(check, certified, auditor.key is not None, linked)
+    own, earlier = check.origins[0], None
+    if origin == check.successor and check.handed_over and (earlier := certified.statement.earlier.get(own)):
+        head = Head.parse(earlier.head)
+    linked = _continues(shown, head) if shown and check.log == "holds" and head.origin == own else None
+    return _with_certificate(check, certified, auditor.key is not None, linked, earlier)
 
 
 def _continues(shown: Log | Site, head: Head) -> bool | None:
@@ -95,12 +98,13 @@ def _certified_return(said: Statement, check: ReceiptCheck, index: int) -> Retur
 
 
 def _with_certificate(
-    check: ReceiptCheck, certified: Certified, trusted: bool, linked: bool | None
+    check: ReceiptCheck, certified: Certified, trusted: bool, linked: bool | None, earlier: AuditedLog | None
 ) -> ReceiptCheck:
     """`linked` says whether one history holds both the receipt's head and the certificate's.
 
     It is None where that could not be shown. Without it, the company could have shown the auditor another
-    history, in which that entry is someone else's.
+    history, in which that entry is someone else's. `earlier` is what a successor's certificate says of the
+    receipt's log.
     """
     said, index = certified.statement, check.entry
     assert index is not None, "the receipt is genuine"
@@ -116,8 +120,17 @@ def _with_certificate(
         return replace(check, request="returned" if check.asker else "maybe-returned", returned=back.date)
     if said.verdict != "accept":
         return check
-    if max(index, check.last_entry) > (said.last_honoured or 0) or check.asker in said.unfinished:
+    last = max(index, check.last_entry)
+    if earlier:
+        check = replace(check, replaced=False)
+        is_honoured = last < Head.parse(earlier.head).size and index not in earlier.pending
+    else:
+        is_honoured = last <= (said.last_honoured or 0) and check.asker not in said.unfinished
+    if not is_honoured:
         return replace(check, mismatch="earlier")
     if not linked:
         return replace(check, mismatch="unlinked")
+    # A successor commits to its records afresh, so its log cannot show that these are not among them.
+    if trusted and earlier and index not in earlier.searched:
+        check = replace(check, mismatch="unsearched")
     return replace(check, qualified=bool(said.all_qualifiers) or said.version == 1)

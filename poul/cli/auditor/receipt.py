@@ -66,7 +66,8 @@ def command(
     """Check your receipt: are you out of the model, and has an auditor confirmed it?
 
     Without --log, it fetches a few small proofs from the site that the receipt names.
-    Exits with 0 if all that was checked holds, 1 if something does not, and 3 if that is still open.
+    Exits with 1 if something does not hold, and with 3 if it is pending or cannot be told. Otherwise it exits
+    with 0, also where something was not checked: only a first line of "Out, and confirmed" says yes.
     """
     from poul.data import Schema, read_as
     from poul.support.documents import read_receipt

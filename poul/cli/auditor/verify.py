@@ -59,7 +59,11 @@ if TYPE_CHECKING:
     multiple=True,
     help="Accept up to N twins, constants or bytes of text that a verdict asked about; repeatable.",
 )
-@click.option("--deadline", metavar="30|1mo", help="Hold each request to so many days, or calendar months.")
+@click.option(
+    "--deadline",
+    metavar="30|1mo",
+    help="Hold each request to so many days, or calendar months. By default, that of a --since certificate.",
+)
 @date_options
 @click.option("--device", default="cpu", help="Where to replay: cpu, cuda or cuda:N.")
 @click.option(
@@ -158,6 +162,7 @@ def _write_report(result: "Result", path: Path, signer: bytes | None) -> bytes:
 def _write_certificate(
     result: "Result", signer: "SigningKey", report: bytes | None, path: Path, page: Path | None
 ) -> None:
+    from poul.protocol.log.signing import public_key
     from verifier.reporting.certificate import check_certificate
     from verifier.reporting.html import render_certificate
     from verifier.reporting.statement import certify
@@ -167,4 +172,6 @@ def _write_certificate(
     except InputError as error:
         return warn([f"no certificate was written: {error}"])
     if page:
-        write_keeping_earlier(page, render_certificate(check_certificate(path)).encode())
+        write_keeping_earlier(
+            page, render_certificate(check_certificate(path, key=public_key(signer).hex())).encode()
+        )

@@ -31,6 +31,7 @@ def test_what_was_not_given_is_not_claimed(scene):
     shown = poul("receipt", scene.receipt).stdout
     assert shown.startswith("Signer not checked") and "Genuine" not in shown
     assert "Covers your data: not checked" in shown and "Honoured: not checked" in shown
+    assert "Exit code 0 says only that no fault was found" in shown
 
 
 def test_equal_values_do_not_make_it_your_receipt(scene, tmp_path):

@@ -1,6 +1,5 @@
 """What happened in the run, and when."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -103,12 +102,12 @@ def _requests(result: Result, run: RunFacts) -> Iterator[Note]:
             f"Still pending: {counted(len(pending), 'request')}, the oldest received on {min(pending)}. "
             "This verdict does not cover them, and the model still holds what it learnt from their records.",
         )
-    if result.deadline is not None and run.requests:
-        counts = Counter(request.deadline for request in run.requests)
+    if result.deadline is not None and (counts := result.deadlines):
         told = "; ".join(f"{counts[kind]:,} {words}" for kind, words in DEADLINES.items() if counts[kind])
-        text = f"Requests against a deadline of {Deadline.parse(result.deadline)}: {told}."
+        whose = "Requests, with those of earlier logs," if result.earlier else "Requests"
+        text = f"{whose} against a deadline of {Deadline.parse(result.deadline)}: {told}."
         if result.asked_for_proof:
-            proven = sum(request.deadline_proven for request in run.requests)
+            proven = sum(request.deadline_proven for request in run.requests if request.deadline)
             text += f" For {proven:,}, the release is proven to have been logged in time, counting from the "
             text += "day on which the company says that the request came."
         yield Note("deadline", text)

@@ -22,13 +22,20 @@ def identity_notes(audit: Audit, result: Result) -> Iterator[Note]:
             "The run is an experiment, recorded with --seed: whoever guesses that number can sign as the "
             "company, and test guesses about the records.",
         )
-    yield Note("anchor", _anchor(result))
+    yield Note("anchor", _anchor(audit, result))
     if result.run:
         yield Note("nonce", _nonce(audit, result))
 
 
-def _anchor(result: Result) -> str:
-    anchor = result.anchor
+def _anchor(audit: Audit, result: Result) -> str:
+    anchor, chain = result.anchor, audit.signed.chain
+    logs = chain.logs[1:] if chain and result.checks["log"] != "rejected" else []
+    if anchor is None and any(log.extends(head) for log in logs for _, head in audit.options.earlier_heads):
+        return (
+            "Anchored only in an earlier log, which still holds all that the company had shown of it. The "
+            "auditor held no head of this successor, so its seal may be later than the requests in it. This "
+            "audit's certificate anchors it from now on."
+        )
     if anchor is None:
         return (
             "Not anchored: the auditor held no earlier head of this log, so the company could have started "

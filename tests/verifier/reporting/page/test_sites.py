@@ -122,6 +122,30 @@ def test_a_certificate_shows_a_return_that_a_log_in_between_hides(company, audit
     assert answer(receipt, auditor_page(auditor, certificate), 1)[0] == "returned"
 
 
+def test_a_successor_s_certificate_confirms_only_the_history_that_it_read(company, auditor):
+    fork, heir = copy.copy(company), Company(company.site, random=b"r" * 32).release()
+    fork.scribe = copy.deepcopy(company.scribe)
+    before, receipt = company.scribe.head.note, company.ask("ann")
+    entry, end = company.last_request, Retirement(RELEASED, heir.scribe.origin, public_key(KEY))
+    company.release().log(end).publish()
+    heir.publish()
+
+    def asked(code=0, head=company.scribe.head.note, changes=None, **log):
+        earlier = {company.scribe.origin: {"head": head, "searched": [entry]} | log}
+        shutil.rmtree(auditor.folder / heir.scribe.origin.removeprefix("poul/"), ignore_errors=True)
+        return answer(
+            receipt, auditor_page(auditor, heir.certificate(earlier=earlier, **changes or {})), code
+        )[0]
+
+    assert asked() == "pinned"
+    assert asked(searched=[entry + 1]) == "unsearched"
+    assert asked(changes={"qualifiers": ["on a partial check"]}) == "qualified"
+    assert asked(changes={"verdict": "consistent"}) == "unpinned"
+    assert asked(pending=[entry]) == asked(head=before) == "earlier"
+    assert asked(1, fork.idle(1).release().scribe.head.note) == "other-history"
+    assert asked(head=company.idle(1).scribe.head.note) == "unlinked"
+
+
 def test_a_stranger_s_certificate_accuses_nobody(company):
     receipt, fork = company.ask("ann"), Company(company.site).idle(4)
     company.release().publish()
@@ -150,7 +174,9 @@ def test_a_request_without_records_waits_only_for_earlier_removals(company):
     assert answer(at_once)[1]["released"] == ASKED and answer(waiting, code=3)[0] == "pending"
     assert "found none of the records" in cli("receipt", at_once, "--key", public_key(KEY).hex()).stdout
     if can_ask_page():
-        assert "holds no record of “ann”" in ask_page(at_once, "log.bin").headline
+        shown = ask_page(at_once, "log.bin")
+        assert shown.headline == "The signer says that it found no record of “ann”."
+        assert "No audit can show that it looked well" in shown.text and "ask again under that" in shown.text
         assert ask_page(waiting, "log.bin").reason == "pending"
 
 
@@ -267,13 +293,15 @@ def test_the_command_says_where_it_fetches_and_offline_fetches_nothing(company):
 
 def test_a_real_run_is_published_audited_and_checked_from_its_receipt_alone(own_scene, company, auditor):
     run, publishing = own_scene.run, ["publish", own_scene.run, "--out", company.site.folder]
+    assert "give its HTTPS address with --url" in cli(*publishing).stderr
     for refused in (
         ["--url", "example.com"],
         ["--url", f"{company.site.url}?key=1"],
         ["--out", run / "site"],
     ):
         cli("publish", run, *refused, code=2)
-    cli(*publishing, "--url", company.site.url.rstrip("/"))
+    warned = cli(*publishing, "--url", company.site.url.rstrip("/")).stderr
+    assert f"{company.site.url} is not an HTTPS address" in warned and "--url" not in warned
     [receipt] = own_scene.forget("--owner", "p9")
     assert cli(*publishing, "--json")["url"] == json.loads(receipt.read_text())["site"] == company.site.url
     Path("said.json").write_bytes(certify(verify(run, key=f"{own_scene.key}.pub"), AUDITOR))

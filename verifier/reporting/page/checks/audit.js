@@ -17,8 +17,11 @@ export async function auditOf(said, { company, auditor }, receipt, origin, log) 
   if (auditor && auditor !== said.key) return { mismatch: "other-signer" };
   if (company.includes(said.key)) return { mismatch: "own" };
   if (said.head.origin !== origin) return { mismatch: "other-log" };
+  const earlier = origin === receipt.successors.at(-1) && said.earlier.get(receipt.head.origin);
+  const { head } = earlier || said;
   // The company could have shown the auditor another history, in which this entry is someone else's.
-  const { value: linked } = log ? await attempt(() => continues(log, said.head)) : {};
+  const { value: linked } =
+    log && head.origin === receipt.head.origin ? await attempt(() => continues(log, head)) : {};
   const back = certifiedReturn(said, receipt);
   if (!auditor && (linked === false || back || said.verdict === "reject"))
     return { mismatch: "unknown-accuser" };
@@ -34,6 +37,13 @@ export async function auditOf(said, { company, auditor }, receipt, origin, log) 
   };
   if (back || verdict !== "accept") return { ...facts, ...back?.facts };
   const unfinished = receipt.request.asker && said.unfinished.includes(hex(receipt.request.asker));
-  if (receipt.last > (said.last_honoured ?? 0) || unfinished) return { ...facts, mismatch: "earlier" };
-  return linked ? { ...facts, qualified: qualifiers.length > 0 } : { ...facts, mismatch: "unlinked" };
+  const isHonoured = earlier
+    ? receipt.last < head.size && !earlier.pending.includes(receipt.index)
+    : receipt.last <= (said.last_honoured ?? 0) && !unfinished;
+  if (earlier) facts.replaced = false;
+  if (!isHonoured) return { ...facts, mismatch: "earlier" };
+  if (!linked) return { ...facts, mismatch: "unlinked" };
+  // A successor commits to its records afresh, so its log cannot show that these are not among them.
+  if (auditor && earlier && !earlier.searched.includes(receipt.index)) facts.mismatch = "unsearched";
+  return { ...facts, qualified: qualifiers.length > 0 };
 }

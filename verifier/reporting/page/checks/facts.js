@@ -12,6 +12,8 @@ import { authenticated, requestIn } from "./request.js";
 import { standingOf } from "./standing.js";
 
 const BAD_VERDICTS = ["reject", "inconclusive"];
+const DOUBTED_HISTORIES = ["other-history", "unknown-accuser"];
+const NO_AUDIT = { mismatch: null, verdict: null, audited: null, certificate: null, qualified: false };
 
 const NOTHING_CHECKED = {
   ...Object.fromEntries(
@@ -76,23 +78,36 @@ async function examine(receipt, all, given) {
     return { facts: { genuine: false, other_key: true, unread: {} }, used: [shown.file] };
   }
   facts.key_pinned = roles.pinned;
-  const holding = facts.log === "holds" && !worse && log;
+  const holding = facts.log === "holds" && log;
   const { origin } = (worse?.said ?? receipt).head;
   if (audited.said) Object.assign(facts, await auditOf(audited.said, roles, asked, origin, holding));
   else if (audited.fault instanceof Invalid) facts.mismatch = "altered";
   else if (audited.fault) facts.unread.certificate = audited.fault.message;
+  const newest = !worse && (await newestAuditOf(asked, facts, roles, holding, given));
+  if (newest) Object.assign(facts, NO_AUDIT, { unread: {} }, newest.facts);
 
   const { value: schema, fault } = await attempt(() => readSchema(receipt.schema));
   const alike = all.filter(({ head }) => head.origin === receipt.head.origin);
   const rows = schema ? await coverageOf(alike, schema, given) : { used: [] };
   if (fault) facts.unread.schema = fault.message;
   if (rows.fault) facts.unread.rows = rows.fault.message;
-  return { facts: { ...facts, ...rows.facts }, schema, used: [shown.file, audited.file, ...rows.used] };
+  const used = [shown.file, (newest || audited).file, ...rows.used];
+  return { facts: { ...facts, ...rows.facts }, schema, used };
+}
+
+/** That of the model which is released now, if it covers the receipt's log, and `known` has no bad news. */
+async function newestAuditOf(receipt, known, roles, log, given) {
+  const origin = receipt.successors.at(-1);
+  const { word } = standingOf({ ...NOTHING_CHECKED, ...known }).answers.audit;
+  if (!origin || word !== "not checked" || known.returned) return null;
+  const { said, file } = await certificateOf(origin, given);
+  const facts = said ? await auditOf(said, roles, receipt, origin, log) : {};
+  return (DOUBTED_HISTORIES.includes(facts.mismatch) || facts.replaced === false) && { facts, file };
 }
 
 /**
- * An audit of a later log confirms nothing about this request, but its bad news counts. Of a log in between,
- * whose model is erased, only a return that the trusted auditor saw still matters.
+ * The bad news of a later log's audit comes first. Of a log in between, whose model is erased,
+ * only a return that the trusted auditor saw still matters.
  */
 async function badNewsOf(receipt, isReturned, given) {
   for (const origin of [...receipt.successors].reverse()) {

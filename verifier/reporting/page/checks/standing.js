@@ -72,10 +72,11 @@ function fileAnswer({ file_matches, file_doubt }) {
   return file_matches ? answer("yes", "same-file") : answer("not checked", "no-file");
 }
 
-function timelyAnswer({ timeliness }) {
+function timelyAnswer({ timeliness, deadline_gap }) {
   if (timeliness === null) return answer("not checked", "no-deadline");
   const late = ["overdue", "missed", "unmet"].find((kind) => timeliness.includes(kind));
   if (late) return answer("no", late);
   if (timeliness.includes("disputed")) return answer("not yet", "disputed");
+  if (deadline_gap) return answer("not checked", "earlier-logs");
   return timeliness.includes("unconfirmed") ? answer("not checked", "unconfirmed") : answer("yes", "in-time");
 }

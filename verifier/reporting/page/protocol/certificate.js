@@ -9,6 +9,8 @@ import { parseHead } from "./heads.js";
 const HEX_DIGEST = is.matching(/^[0-9a-f]{64}$/);
 const DIGESTS = is.optional(is.list(HEX_DIGEST), []);
 const RETURNS = is.list(is.some({ index: is.integer(), date: is.date, askers: DIGESTS }));
+const INDICES = is.optional(is.list(is.integer()), []);
+const EARLIER_LOG = is.some({ head: is.text, pending: INDICES, searched: INDICES });
 const CERTIFICATE = is.message({
   format: is.text,
   statement: is.map,
@@ -32,13 +34,14 @@ export const STATEMENT_FIELDS = {
   key_pinned: is.optional(is.flag, false),
   returns: is.optional(RETURNS, []),
   earlier_returns: is.optional(is.map, new Map()),
+  earlier: is.optional(is.map, new Map()),
   unfinished: DIGESTS,
   reason: is.optional(is.text),
   // The page reads none of these. What they mean for the verdict stands in the qualifiers and the notes.
   ...Object.fromEntries(
     `verifier checks anchored tolerance sample honoured_requests pending_requests trainer_key released
     records complete inherited_steps path base accepted anchor deadline deadlines confirmations caveats report
-    released_by files findings lacked waiting_since absent_rows`
+    released_by files findings lacked waiting_since absent_rows earlier_requests deadline_gap`
       .split(/\s+/)
       .map((name) => [name, is.anything]),
   ),
@@ -57,8 +60,10 @@ export async function openCertificate(bytes) {
   need(stored.format === `poul-certificate/${said.version}`, "it was changed after it was signed");
   const head = parseHead(said.head);
   const earlier = [...said.earlier_returns].map(([origin, own]) => [origin, RETURNS(own, "the certificate")]);
+  const logs = [...said.earlier].map(([origin, log]) => [origin, EARLIER_LOG(log, "the certificate")]);
   return {
     ...said,
+    earlier: new Map(logs.map(([origin, log]) => [origin, { ...log, head: parseHead(log.head) }])),
     key: stored.key,
     head,
     returnsByOrigin: new Map([...earlier, [head.origin, said.returns]]),

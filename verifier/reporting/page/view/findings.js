@@ -21,6 +21,7 @@ export function checkedLines(facts) {
     facts.log === "holds" && "The company's signed log still holds the request.",
     request === "released" && `The company says that its model of ${longDate(released)} honours the request.`,
     facts.successor &&
+      facts.standing.answers.audit.word !== "yes" &&
       "A new model has taken over since. Only an auditor with this receipt can search its records.",
     certificateLines(facts),
     fetched.length > 0 &&

@@ -82,7 +82,7 @@ const BAD_NEWS = {
 const UNCONFIRMED = {
   "no-audit": "No auditor's certificate was found. Check again after the next audit.",
   earlier: "The last audit came before that. Check again after the next one.",
-  replaced: "The audit was of a model that a new one has replaced. Give this receipt to the auditor.",
+  replaced: "The audit was of a model that a new one has replaced. Check again after the next audit.",
   "other-log": "The certificate is about another model.",
   unlinked: "The company has not shown its log as far as the auditor saw it. Try again later.",
   consistent: "The auditor checked the log, and did not rebuild the model.",
@@ -110,26 +110,29 @@ const unchecked = (_, who) => [
 ];
 
 /** A short proof never shows that nothing followed, so an auditor's word always carries its date. */
-function outcome({ standing: { answers }, records, released, audited, unread }, who) {
-  if (!["confirmed", "qualified"].includes(answers.audit.reason)) {
-    const claim = records
-      ? `${who} left this model on ${longDate(released)}`
-      : `this model holds no record of ${who}`;
-    const why = unread.certificate
-      ? `The certificate was not used: ${unread.certificate}.`
-      : UNCONFIRMED[answers.audit.reason];
-    const whose = answers.signer.word === "yes" ? "the company's" : "the signer's";
-    return [`${claim}, by ${whose} word only.`, why];
+function outcome({ standing: { answers }, records, released, audited, qualified, unread }, who) {
+  const { reason } = answers.audit;
+  const signer = answers.signer.word === "yes" ? "the company" : "the signer";
+  if (!records)
+    return [
+      `${signer} says that it found no record of ${who}.`,
+      "No audit can show that it looked well. If it may know you by another name, such as an e-mail address " +
+        "or a customer number, ask again under that.",
+    ];
+  if (!["confirmed", "qualified", "unsearched"].includes(reason)) {
+    const why = unread.certificate ? `The certificate was not used: ${unread.certificate}.` : UNCONFIRMED[reason];
+    return [`${who} left this model on ${longDate(released)}, by ${signer}'s word only.`, why];
   }
   const day = longDate(audited);
-  const limits = answers.audit.reason === "qualified" ? ", with limits" : "";
+  const limits = qualified ? ", with limits" : "";
+  if (reason === "unsearched")
+    return [
+      `${who} is out by the company's logs, which the auditor read on ${day}.`,
+      `The auditor accepted the new model${limits}. It was not searched for your records: for that, give the ` +
+        "auditor this receipt and your data.",
+    ];
   const next = limits
     ? "The list of what was checked names them."
     : `That covers the receipt's ${counted(records, "record")}, and not a copy under another name or a later change.`;
-  if (!records)
-    return [
-      `the company found no record of ${who}, and the auditor accepted its log on ${day}${limits}.`,
-      "The auditor cannot see whether the company looked well.",
-    ];
   return [`${who} was out of this model on ${day}, as the auditor confirmed${limits}.`, next];
 }
