@@ -11,8 +11,9 @@ from torch import nn
 from poul.capture.abstention import with_abstention
 from poul.capture.calling import synthetic_batch
 from poul.capture.checks.agreement import check_agreement
+from poul.capture.checks.fitted import refuse_fitted_values, refuse_pinned_values
 from poul.capture.checks.gradients import Loss, gradient_problem
-from poul.capture.checks.ignored import refuse_fitted_buffers, refuse_pinned_buffers, refuse_trained_weights
+from poul.capture.checks.ignored import refuse_trained_weights
 from poul.capture.encoders import chosen_features, with_encoder
 from poul.capture.exportable import plain_paths
 from poul.capture.graphs import Capture, ChosenOutputs
@@ -119,9 +120,9 @@ def _program(
     model = capturing.call.model
     if options.pretrained is None:
         refuse_trained_weights(program, model, capturing.stored, options.init)
-    refuse_fitted_buffers(program, model, loss, capturing.stored, options.init)
+    refuse_fitted_values(program, capturing.stored, options.init)
     if options.pretrained is True:
-        refuse_pinned_buffers(program, capturing.stored, options.init)
+        refuse_pinned_values(program, capturing.stored, options.init)
     few = replace(plan, batch_size=min(plan.batch_size, COMPARED_SIZES[0] * plan.micro_batches))
     program = _checked(program, few)
     if not chosen_features(program, plan, options.encode_once):  # an encoder never sees a whole batch

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from poul.capture.builder import Cannot, scalar_type
-from poul.capture.reachable import LIBRARIES, loss_arrays, reachable_arrays
+from poul.capture.reachable import LIBRARIES, Reach
 from poul.engine.network.program.tensors import Init, StoredTensor
 from poul.protocol.errors import InputError
 from poul.protocol.files.tensors import tensor_digest
@@ -45,6 +45,7 @@ class Stored:
         self.tensors: dict[str, torch.Tensor] = {}
         self._aliases: dict[str, list[str]] = {}
         self._names: dict[object, str] = {}
+        self.reaches: tuple[Reach, ...] = ()  # the model's and the loss's, once `declare` has run
         named = model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False)
         for name, tensor in chain(*named):
             first = self._names.setdefault(_memory(tensor), name)
@@ -66,9 +67,12 @@ class Stored:
             raise Cannot("keep running statistics with nn.BatchNorm1d or nn.BatchNorm2d")
         return self.tensors[name]
 
-    def is_own_buffer(self, name: str) -> bool:
-        """Whether the user's own code, and no training or library, gave a saved buffer its values."""
-        if name not in self._persistent or isinstance(self.tensors[name], nn.Parameter):
+    def is_own_constant(self, name: str) -> bool:
+        """Whether the user's own code, and no training or library, gave a saved tensor its values."""
+        if name not in self._persistent:
+            return False
+        tensor = self.tensors[name]
+        if isinstance(tensor, nn.Parameter) and (tensor.requires_grad or _layer_rule(self._model, name)):
             return False
         layer = self._model.get_submodule(name.rpartition(".")[0])
         return not isinstance(layer, NORMS) and not type(layer).__module__.startswith(LIBRARIES)
@@ -83,8 +87,8 @@ class Stored:
     ) -> tuple[tuple[StoredTensor, ...], dict[bytes, NDArray[Any]]]:
         """The program's tensors, and the base that some of them start from."""
         names = [name for aliases in self._aliases.values() for name in aliases]
-        reachable = chain(reachable_arrays(self._model), loss_arrays(loss))
-        names += [name for name, _ in reachable]  # a rule declares these constants
+        self.reaches = Reach(self._model), Reach(loss, "loss")
+        names += [held.name for reach in self.reaches for held in reach.held]  # a rule declares these
         for pattern in rules:
             if not any(fnmatch.fnmatchcase(name, pattern) for name in names):
                 raise InputError(f"the init pattern {pattern!r} matches no parameter or buffer of the model")
@@ -125,7 +129,7 @@ class Stored:
     ) -> Init | None:
         tensor, names = self.tensors[name], self._aliases.get(name, [])
         chosen = next((r for p, r in rules.items() if any(fnmatch.fnmatchcase(n, p) for n in names)), None)
-        if chosen == "present" and pretrained is True and self.is_own_buffer(name):
+        if chosen == "present" and pretrained is True and self.is_own_constant(name):
             chosen = None  # the base holds it, so it need not be public
         if chosen not in (None, "layer"):
             return _declared_rule(chosen, tensor)
@@ -137,6 +141,10 @@ class Stored:
         return by_layer or (
             _bare_rule(self._model, name) if isinstance(tensor, nn.Parameter) else present(tensor)
         )
+
+
+def matches(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def require_float32_on_cpu(model: nn.Module) -> None:

@@ -129,7 +129,10 @@ def test_a_tensor_of_the_loss_must_be_declared(tmp_path, loss, name):
     "options",
     [
         {"class_weights": (50 / COUNTS).tolist()},
-        {"loss": lambda logits, y: F.cross_entropy(logits, y, torch.tensor(LISTED) ** -0.5)},
+        {
+            "loss": lambda logits, y: F.cross_entropy(logits, y, torch.tensor(LISTED) ** -0.5),
+            "init": {"LISTED": "present"},
+        },
         {"loss": nn.CrossEntropyLoss(1 / COUNTS), "init": {"loss.weight": "present"}},
     ],
     ids=range(3),

@@ -1,36 +1,24 @@
-"""What a model holds that a seal would drop, or would publish for ever. Both are refused before training."""
+"""A model's present weights, which a seal would drop. Trained ones are refused before training."""
 
-import fnmatch
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-import numpy as np
-import torch
-from msgspec.structs import replace
 from torch import Tensor, nn
 
-from poul.capture.reachable import loss_arrays, reachable_arrays
-from poul.capture.stored import Stored, as_program_array, present
-from poul.engine.learner import Array
-from poul.engine.network.program.constants import kept_values
+from poul.capture.stored import Stored, matches
 from poul.engine.network.program.program import Program
-from poul.engine.network.program.tensors import Init, StoredTensor
+from poul.engine.network.program.tensors import Init
 from poul.protocol.errors import InputError
-from poul.protocol.wording import listing
 
 ROUNDING = 1.001
 LEAST_SIDE, MOST_DRIFT = 8, 8.0  # independent draws drift further about once in a billion times
 MANY = 32  # so many uniform draws all lie in the inner half once in four billion times
-FIT_SCALES = (
-    "as a mean does, remove them and pass standardize=True, which fits the scales from the remaining records"
-)
-BALANCE = "as the classes' counts do, remove them and pass balanced=True, which counts the remaining records"
 
 
 def refuse_trained_weights(
     program: Program, model: nn.Module, stored: Stored, declared: Collection[str]
 ) -> None:
     """Initialisers leave a bias or a norm's weight alone, or fill it. Training gives each element a value."""
-    rules = {tensor.name: tensor.init for tensor in program.tensors if not _matches(tensor.name, declared)}
+    rules = {tensor.name: tensor.init for tensor in program.tensors if not matches(tensor.name, declared)}
 
     def is_trained(name: str, values: Tensor) -> bool:
         if name not in rules or values.dim() != 1 or len(set(values.tolist())) <= max(1, len(values) // 2):
@@ -67,7 +55,7 @@ def _is_beyond(values: Tensor, rule: Init) -> bool:
 
 def unused_weights(program: Program, model: nn.Module, declared: Collection[str]) -> list[str]:
     """A warning, unless the parameters are as their layers' constructors left them."""
-    rules = {tensor.name: tensor.init for tensor in program.tensors if not _matches(tensor.name, declared)}
+    rules = {tensor.name: tensor.init for tensor in program.tensors if not matches(tensor.name, declared)}
     for name, parameter in model.named_parameters():
         if name in rules and not _is_as_constructed(parameter, rules[name]):
             return [
@@ -86,50 +74,3 @@ def _is_as_constructed(parameter: Tensor, rule: Init) -> bool:
         values.numel() >= MANY and rule.rule == "uniform" and bool(values.abs().max() < rule.value / 2)
     )
     return not _is_beyond(values, rule) and not (is_narrow and values.dim() > 1)
-
-
-def refuse_fitted_buffers(
-    program: Program, model: nn.Module, loss: object, stored: Stored, declared: Collection[str]
-) -> None:
-    """poul cannot tell a mean of the data from a constant, so the user must say that it is one."""
-    for arrays, remedy in ((reachable_arrays(model), FIT_SCALES), (loss_arrays(loss), BALANCE)):
-        named = [
-            replace(tensor, name=name)
-            for name, values in arrays
-            if not _matches(name, declared)
-            for tensor in program.tensors
-            if _holds(tensor, stored, values)
-        ]
-        _refuse_kept(named, "go into the public log", remedy)
-
-
-def refuse_pinned_buffers(program: Program, stored: Stored, declared: Collection[str]) -> None:
-    """For a base of the present weights. Whoever says so vouches for those, and may overlook a buffer."""
-    pinned = [
-        replace(tensor, init=present(stored.tensors[tensor.name]))
-        for tensor in program.tensors
-        if tensor.init.rule == "base" and stored.is_own_buffer(tensor.name)
-        if not _matches(tensor.name, declared)
-    ]
-    _refuse_kept(pinned, "stay in every release as part of the base", FIT_SCALES)
-
-
-def _refuse_kept(tensors: Sequence[StoredTensor], fate: str, remedy: str) -> None:
-    if names := list(dict.fromkeys(kept_values(tensors))):
-        raise InputError(
-            f"the values of {listing(names)} would {fate}, where no request can reach them. If they come "
-            f"from the data, {remedy}. If they do not, pass init={{{names[0]!r}: 'present'}}"
-        )
-
-
-def _holds(tensor: StoredTensor, stored: Stored, values: Tensor | Array) -> bool:
-    sealed = stored.tensors.get(tensor.name)
-    if sealed is None or sealed.shape != values.shape:
-        return False
-    if isinstance(values, Tensor):
-        return sealed.dtype == values.dtype and values.is_cpu and torch.equal(sealed, values)
-    return np.array_equal(as_program_array(sealed), values.astype(tensor.dtype))
-
-
-def _matches(name: str, patterns: Collection[str]) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

@@ -24,13 +24,13 @@ def count_constants(
 
 def kept_values(tensors: Sequence[StoredTensor]) -> tuple[str, ...]:
     """The model's own tensors whose values the program spells out. `#` names one that its code computed."""
-
-    def spells_out(tensor: StoredTensor) -> bool:
-        if tensor.init.rule == "literal":
-            return not _is_pattern(tensor)
-        return tensor.kind == "frozen" and tensor.init.rule == "fill" and tensor.init.value not in (0, 1)
-
     return tuple(t.name for t in tensors if not t.name.startswith("#") and spells_out(t))
+
+
+def spells_out(tensor: StoredTensor) -> bool:
+    if tensor.init.rule == "literal":
+        return not _is_pattern(tensor)
+    return tensor.kind == "frozen" and tensor.init.rule == "fill" and tensor.init.value not in (0, 1)
 
 
 def _scalars(layout: Layout, tensors: Sequence[StoredTensor], graphs: Sequence[Graph]) -> Iterator[float]:
