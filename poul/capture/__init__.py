@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from torch import nn
 
-from poul.capture.abstention import with_abstention
+from poul.capture.abstention import refuse_owners_ids, with_abstention
 from poul.capture.calling import synthetic_batch
 from poul.capture.checks.agreement import check_agreement
 from poul.capture.checks.fitted import refuse_fitted_values, refuse_pinned_values
@@ -99,6 +99,8 @@ def capture(
             capturing, program, base = attempt(())
             cause = error if isinstance(error, NotCut) else "the model's code works for one length only"
             warnings.warn(NOT_CUT.format(cause), stacklevel=4)
+        if plan.patience and sample:
+            refuse_owners_ids(program, capturing.call, sample)
         if abstain is not False and plan.shards > 1 and not plan.privacy:
             program = with_abstention(program, capturing.call, sample)
         program = with_encoder(program, plan, capturing.stored.tensors, capturing.largest, encode_once)

@@ -5,12 +5,15 @@ a buffer, and the prediction graph reads the marks into its output `votes`.
 """
 
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import permutations
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from poul.capture.calling import Caller
 from poul.capture.checks.agreement import eagerly
@@ -21,6 +24,8 @@ from poul.engine.network.program.operators import TRAINED
 from poul.engine.network.program.program import OUTPUT, VOTES, Program, prediction_typing
 from poul.engine.network.program.tensors import Init, StoredTensor
 from poul.prediction.programs import ancestors, selected
+from poul.protocol.errors import InputError
+from poul.protocol.wording import listing
 
 MOST_IDS = 2  # in one table, as the two ends of a link; more are a loop over tokens
 PROBED_SIZE = 3
@@ -74,21 +79,44 @@ def with_abstention(program: Program, call: Caller, sample: Chunk | None) -> Pro
     )
 
 
+def refuse_owners_ids(program: Program, call: Caller, sample: Chunk) -> None:
+    """For early stopping. No step trains a held-out owner's row, so their loss says nothing of the model."""
+    if len(set(sample.owners[:SAMPLED_RECORDS])) < 2 or not (lookups := id_lookups(program)):
+        return
+    if tables := sorted(_personal_tables(program, call, sample) & lookups.keys()):
+        raise InputError(
+            f"patience judges the model on held-out owners, but each owner has rows of their own in "
+            f"{listing(tables)}, which would stay untrained for those. Leave out patience, and set the epochs"
+        )
+
+
+class _Rows(TorchFunctionMode):
+    """Notes the rows that are looked up in each of the tables."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self._names = {id(table): name for name, table in model.named_parameters()}
+        self.found: list[tuple[str, list[int]]] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("embedding", "__getitem__", "index_select"):
+            given = [a for a in tree_leaves((args, kwargs)) if isinstance(a, torch.Tensor)]
+            for table, ids in permutations(given, 2):
+                if id(table) in self._names and not ids.is_floating_point():
+                    self.found.append((self._names[id(table)], ids.flatten().tolist()))
+        return func(*args, **kwargs or {})
+
+
 def _personal_tables(program: Program, call: Caller, sample: Chunk) -> set[str]:
     """Those in which no two of the sample's owners look up one row."""
-    layout, rows, looked_up = program.layout, sample.rows[:SAMPLED_RECORDS], dict[Any, list[Any]]()
+    layout, rows, looked_up = program.layout, sample.rows[:SAMPLED_RECORDS], dict[str, list[Any]]()
     owners = sample.owners[: len(rows)] if sample.owners else range(len(rows))
-    prepared = Scaling(layout).prepare(layout.split(rows))
-    tables = {m: f"{name}.weight" for name, m in call.model.named_modules() if isinstance(m, nn.Embedding)}
-
-    def note(table: nn.Module, ids: tuple[torch.Tensor, ...]) -> None:
-        looked_up.setdefault(table, []).extend(zip(ids[0].flatten().tolist(), owners, strict=False))
-
-    with ExitStack() as hooks, torch.no_grad(), suppress(IndexError):  # training names an id out of range
-        for table in tables:
-            hooks.enter_context(table.register_forward_pre_hook(note))
+    prepared, noted = Scaling(layout).prepare(layout.split(rows)), _Rows(call.model)
+    with noted, suppress(IndexError):  # training names an id out of range
         eagerly(call.model, False, lambda: call({n: torch.from_numpy(prepared[n]) for n in call.inputs}))
-    return {tables[table] for table, pairs in looked_up.items() if len(set(pairs)) == len(dict(pairs))}
+    for table, ids in noted.found:
+        looked_up.setdefault(table, []).extend(zip(ids, owners, strict=False))
+    return {table for table, pairs in looked_up.items() if len(set(pairs)) == len(dict(pairs))}
 
 
 def _marks_of(table: str) -> str:

@@ -209,3 +209,37 @@ def test_a_scaler_is_fitted_from_the_members_and_fills_in_nan(tmp_path):
 def test_what_cannot_stop_early_is_refused(settings, cause):
     with pytest.raises(poul.InputError, match=cause):
         make_plan(settings)
+
+
+class Rater(nn.Module):
+    def __init__(self, bare):
+        super().__init__()
+        self.users = nn.Parameter(torch.zeros(20, 2)) if bare else nn.Embedding(20, 2)
+
+    def forward(self, x):
+        return self.users(x[:, 0]) if callable(self.users) else self.users[x[:, 0]]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_nor_can_a_model_that_looks_up_its_owners(tmp_path, bare):
+    users = torch.arange(200) % 20
+    options = {"data": TensorDataset(users[:, None], Y), "patience": 1, "init": {"users*": "zeros"}}
+    with pytest.raises(poul.InputError, match=r"rows of their own in 'users.*Leave out patience"):
+        poul.Run.create(tmp_path / "run", model=Rater(bare), owners=users.tolist(), **options)
+    poul.Run.create(tmp_path / "run", model=Rater(bare), owners=[n // 4 for n in range(200)], **options)
+
+
+@pytest.mark.parametrize(("share", "spoilt"), [(1e-12, False), (1 - 1e-12, False), (0.9, True)])
+def test_patience_without_a_held_out_loss_fails_a_first_training_and_no_erasure(
+    tmp_path, monkeypatch, share, spoilt
+):
+    monkeypatch.setattr("poul.trainer.train.coordinator.MOST_SKIPPED", 1)  # who is held out is chance
+    x = X.clone()
+    x[:12, 0] = torch.nan if spoilt else 0
+    options = {"patience": 1, "validation_fraction": share, "epochs": 1, "batch_size": 2}
+    run = poul.Run.create(tmp_path / "run", data=TensorDataset(x, Y), model=nn.Linear(6, 2), **options)
+    for _ in range(2):
+        with pytest.raises(poul.InputError, match="patience had no effect in shard 0"):
+            run.train()
+    assert run.forget(ids=[50]).pending == 0
+    assert verifier.verify(run.path).verdict == "accept"

@@ -89,7 +89,7 @@ def capture_program(choice: ModelChoice, records: Records, plan: Plan) -> Sealed
             init=choice.init,
             outputs=choice.outputs,
             abstain=choice.abstain,
-            sample=next(iter(records.chunks())) if _has_tables(module) else None,
+            sample=next(iter(records.chunks())) if plan.patience or _has_tables(module) else None,
             encode_once=choice.encode_once,
             cut=bool(records.schema.tokens or records.schema.padding),
         )

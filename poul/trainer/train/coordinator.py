@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
+from poul.engine.network.stopping import SINCE_LOWEST
 from poul.engine.tables import LEARNERS
 from poul.learners.settings import refuse_unknown
 from poul.learners.table import family_of
@@ -60,6 +61,8 @@ def release_trained(
     is_first, results = not writer.book.release, list(trained)
     if is_first and not writer.book.pending:  # nothing may hold up an erasure
         _require_learning(trained)
+        if writer.book.plan.patience:
+            _require_judges(writer, trained)
     if writer.state.owes_release:
         release(writer, trained, writer.book.size)
     for result in trained:
@@ -80,6 +83,23 @@ def _require_learning(trained: Sequence[ShardResult]) -> None:
             f"{skipped:,} of {steps:,} steps gave no finite result{cause}, so no model is released. Fill in "
             "any NaN in the records, or lower the learning rate; then delete this run and record it again"
         )
+
+
+def _require_judges(writer: Writer, trained: Sequence[ShardResult]) -> None:
+    """Early stopping must have had a held-out loss to go by, in the last stage of each shard."""
+    for result in trained:
+        if result.last is None:
+            continue
+        stage, steps = result.stages[-1], len(result.last.loss_values())
+        name = evidence.checkpoint_name(evidence.stage_stem(stage.shard, stage.slice, stage.key), steps)
+        state = evidence_files.find_tensors(writer.paths.root / name)
+        if state is not None and not state[SINCE_LOWEST]:
+            raise InputError(
+                f"patience had no effect in shard {result.shard}, so no model is released: it has no owners "
+                "on one side of validation_fraction, or the held-out loss was never finite. Change that "
+                "fraction, use fewer shards, or fill in any NaN in the records; then delete this run and "
+                "record it again"
+            )
 
 
 def mend(writer: Writer, **compute: Unpack[Compute]) -> list[ShardResult]:
