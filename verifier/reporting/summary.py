@@ -24,8 +24,8 @@ REJECTIONS = {
     "chain": "the training jumps from one state to another, which may come from an older model",
     "replay": "repeating the training does not give the result that the company signed",
     "model": "the model is not the result of the training that was logged",
-    "served": "the model in use is not the one that the company released",
-    "conversion": "the model in use is not the one that the company released",
+    "served": "the model in use is not the last release in this log",
+    "conversion": "the model in use is not a conversion of the last release in this log",
 }
 CARRIED = "an earlier audit found a fault, and this one did not check that again"
 LATENESS: dict[Timeliness, str] = {
