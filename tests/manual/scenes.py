@@ -63,6 +63,11 @@ def receipt_and_rows():
     rows_of("c17").to_csv("rows.csv", index=False)
 
 
+@scene("auditing.md", "Write a report and a certificate")
+def current_export():
+    cli("export", "run", "--out", "audit.zip")
+
+
 @scene("people.md", "Forgetting people")
 def shop():
     afresh()

@@ -58,23 +58,25 @@ def enter(home, patch):
 
 @pytest.fixture(scope="module")
 def guide(home, stand_ins):
-    """What its commands printed. Its directory is kept as `after`."""
+    """What its commands printed. Its directory after the numbered steps is kept as `after`."""
     reader = Reader(stand_ins, LEFT_OUT)
     (home / "work").mkdir()
     with pytest.MonkeyPatch.context() as patch:
         enter(home, patch)
         for section in GUIDE:
+            if section[1] == "From LightGBM":
+                shutil.copytree(home / "work", home / "after")
             for block in SECTIONS[section]:
                 reader.read(block)
-        reader.type("poul verify trees")
-        reader.type("poul verify network")
-    shutil.copytree(home / "work", home / "after")
+        for run in ("trees", "network"):
+            reader.type(f"poul verify {run}")
+            reader.type(f"poul status {run}")
     return reader.printed
 
 
 @pytest.fixture
 def reader(guide, home, stand_ins, monkeypatch):
-    """In the guide's directory as the guide left it. A register knows its runs by their paths."""
+    """In the guide's directory as its steps left it. A register knows its runs by their paths."""
     shutil.rmtree(home / "work")
     shutil.copytree(home / "after", home / "work")
     enter(home, monkeypatch)
@@ -89,7 +91,9 @@ def test_the_guide(guide, home):
     assert len(warnings) == 2, warnings
     left_out, without_url = warnings
     assert "6 records of people who asked" in left_out and "--url" in without_url
-    assert len(list((home / "after/receipts").iterdir())) == 5 and (home / "after/report.html").exists()
+    assert len(list((home / "after/receipts").iterdir())) == 3 and (home / "after/report.html").exists()
+    # Of 1,400 orders, the register keeps those of all five customers out of both scripts' runs.
+    assert len(re.findall(r"^1,390 records;", guide, re.MULTILINE)) == 2
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -115,7 +119,7 @@ def test_a_section(first, reader, monkeypatch):
 def test_the_service(reader):
     reader.script("".join(block.text for block in SECTIONS[SERVICE]))
     assert re.search("^accept", reader.printed, re.MULTILINE) and json.loads(Path("receipt.json").read_text())
-    assert Path("deployed.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+    assert Path("run.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
     if can_ask_page():
         rows_of("c42").to_csv("mine.csv", index=False)
         files = ("receipt.json", "log.bin", "mine.csv", "certificate.json", "auditor.key.pub")
