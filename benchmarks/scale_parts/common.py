@@ -15,7 +15,6 @@ from poul.data import Options, Records, read, read_as
 Figures = Iterator[dict[str, Any]]
 
 COLUMNS = 50
-TABLE_OPTIONS = ("--label", "y", "--id", "id", "--model", "mlp")
 
 # A child's peak memory starts at its parent's, so a small process stands between.
 WATCHER = """

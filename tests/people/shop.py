@@ -4,9 +4,11 @@ from pathlib import Path
 
 import poul
 from poul.protocol.files.tensors import load_tensors
+from poul.protocol.log.frames import read_log
 from tests.runs import cli
 
 ORDERS, PAYMENTS = "order,customer,email,phone,price,label", "payment,payer,payee,price,label"
+OWNED = ["--id", "order", "--owner", "customer", "--alias", "email", "--alias", "phone"]
 
 
 def order(number, customer=None, email=None, phone=None, price=None):
@@ -29,6 +31,14 @@ def save(name, header, rows):
 
 def record(data, out, *options, code=0):
     return cli("record", data, "--label", "label", "--model", "linear", "--out", out, *options, code=code)
+
+
+def forget(*arguments, code=0):
+    return cli("forget", "--register", "people", *arguments, code=code)
+
+
+def log_of(run):
+    return read_log(Path(run, "log.bin").read_bytes())
 
 
 def held(run):
