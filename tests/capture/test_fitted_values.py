@@ -107,7 +107,8 @@ class Weighted:
 def test_nor_does_a_loss_that_is_an_object(tmp_path, weight):
     with pytest.raises(poul.InputError, match=r"'loss\.weight' would go into the public log"):
         create(tmp_path / "run", nn.Linear(6, 2), loss=Weighted(weight))
-    create(tmp_path / "run", nn.Linear(6, 2), loss=Weighted(weight), init={"loss.weight": "present"})
+    chosen = [1.0, 5.0] if isinstance(weight, list) else torch.tensor([1.0, 5.0])
+    create(tmp_path / "run", nn.Linear(6, 2), loss=Weighted(chosen), init={"loss.weight": "present"})
 
 
 def test_nor_does_a_frozen_parameter_in_a_base_of_the_present_weights(tmp_path):

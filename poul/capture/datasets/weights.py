@@ -11,8 +11,9 @@ from torch.utils.data import WeightedRandomSampler
 from poul.capture.datasets.items import as_array
 from poul.capture.datasets.reading import per_item
 from poul.data import Chunk, Records, Schema
+from poul.data.class_counts import PRINTED, Floats, follows_counts, is_proportional
 from poul.engine.learner import Array
-from poul.engine.network.drawing import class_field
+from poul.engine.network.drawing import as_classes, class_field
 from poul.protocol.errors import InputError
 from poul.protocol.layout import FLOAT32_MAX, Field, canonical_floats
 
@@ -45,13 +46,32 @@ def read_weights(data: Any, given: Any) -> Array:
     return weights.astype(np.float64)
 
 
+def record_classes(records: Records) -> Array | None:
+    """Those by which a balanced plan would draw, if the targets are classes and not amounts."""
+    if (field := class_field(records.layout)) is None:
+        return None
+    values = np.concatenate([records.layout.split(chunk.rows)[field.name] for chunk in records.chunks()])
+    is_amount = values.dtype.kind == "f" and records.layout.task == "custom"
+    return None if is_amount and not np.isin(values, (0, 1)).all() else as_classes(values)
+
+
+def class_weights_of(classes: Array, weights: Array) -> tuple[Floats, Floats] | None:
+    """Each class's weight and count, if a record's weight follows from its class."""
+    _, firsts, places, counts = np.unique(classes, return_index=True, return_inverse=True, return_counts=True)
+    if not np.allclose(weights, weights[firsts][places], ROUNDING, 0):
+        return None
+    return weights[firsts].astype(np.float64), counts.astype(np.float64)
+
+
 def only_balance_classes(records: Records, weights: Array) -> bool:
     """Such weights hold the classes' counts, so they would go on counting people who have left."""
-    if (field := class_field(records.layout)) is None:
+    classes = record_classes(records)
+    if classes is None or (by_class := class_weights_of(classes, weights)) is None:
         return False
-    classes = np.concatenate([records.layout.split(chunk.rows)[field.name] for chunk in records.chunks()])
-    masses = weights * np.bincount(classes)[classes]
-    return np.allclose(masses, masses[0], ROUNDING, 0) and not np.allclose(weights, weights[0], ROUNDING, 0)
+    each, counts = by_class
+    if follows_counts(each, counts, records.count):
+        return is_proportional(each, 1 / counts, PRINTED)
+    return is_proportional(each, 1 / counts, ROUNDING) and bool(np.ptp(counts))
 
 
 def could_balance(weights: Array, most_classes: int) -> bool:

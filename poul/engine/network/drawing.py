@@ -15,8 +15,15 @@ HELD_OUT_STEPS = 2  # the most that early stopping's checks add to each step, ov
 
 def class_field(layout: Layout) -> Field | None:
     """The target by which a balanced plan draws, if the records have one."""
-    classes = (f for f in layout.fields if f.role == "target" and f.prepared == ("int64", ()))
-    return next(classes, None) if layout.task == "classification" else None
+    targets = [field for field in layout.fields if field.role == "target" and layout.task != "regression"]
+    only = targets if len(targets) == 1 and targets[0].prepared.size == 1 else []
+    return next((field for field in targets if field.prepared == ("int64", ())), only[0] if only else None)
+
+
+def as_classes(values: Array) -> Array:
+    """A label beside one logit is a float."""
+    classes: Array = np.rint(np.where(np.isfinite(values), values, 0)) if values.dtype.kind == "f" else values
+    return classes.ravel()
 
 
 class Batches:
@@ -30,7 +37,7 @@ class Batches:
         self.judges = np.flatnonzero(held_out)[: schedule.steps * self._size]
         self._pass: tuple[int, Indices] = -1, self._trained
         if schedule.plan.balanced and (field := class_field(layout)):
-            classes = _column(steps, layout, field)
+            classes = as_classes(_column(steps, layout, field))
             self._trained = self._trained[np.argsort(classes[self._trained], kind="stable")]
             _, self._firsts, counts = np.unique(classes[self._trained], return_index=True, return_counts=True)
             self._counts = counts.astype(np.uint64)

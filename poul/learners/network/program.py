@@ -17,7 +17,7 @@ from poul.capture.pretrained import with_pretrained
 from poul.capture.schedulers import read_scheduler
 from poul.data import Records
 from poul.learners.family import BaseChoice, ModelChoice, SealedProgram
-from poul.learners.network.counts import refuse_class_counts
+from poul.learners.network.counts import refuse_counts_in_loss, refuse_unbalanceable, refuse_weights_by_count
 from poul.learners.network.settings import SETTINGS, make_plan
 from poul.learners.settings import checked_plan
 from poul.protocol import wire
@@ -75,6 +75,8 @@ def capture_program(choice: ModelChoice, records: Records, plan: Plan) -> Sealed
     model, base, layout = choice.model, choice.base, records.layout
     layout = _standardized(layout) if choice.settings.get("standardize") else layout
     weights, optimizer = choice.weights_by_class(records), choice.settings.get("optimizer", "")
+    refuse_unbalanceable(records, plan)
+    refuse_weights_by_count(records, plan, weights)
     module = build_model(model, layout) if isinstance(model, str) else model
     outside = _outside(base)
     pretrained = _pretrained(outside or base, module)
@@ -93,7 +95,8 @@ def capture_program(choice: ModelChoice, records: Records, plan: Plan) -> Sealed
             encode_once=choice.encode_once,
             cut=bool(records.schema.tokens or records.schema.padding),
         )
-    refuse_class_counts(program, records)
+    if weights is None:  # the program has those in another scale
+        refuse_counts_in_loss(program, pinned, records, plan)
     if base and not any(array.min() < array.max() for array in pinned.values()):
         raise InputError("the model has no weights of the base; load them into it before Run.create")
     program = with_pretrained(program, module, records.schema.classes, outside, hub_name(base))
