@@ -18,9 +18,9 @@ import torch.nn.functional as F
 from step_cost import fashion
 
 import poul
+from poul.capture.heads import output_layer
 from poul.capture.models import cnn
 from poul.data import Options, from_arrays, read
-from poul.learners.network.program import output_layer
 from poul.trainer.operations.convert import write_converted
 
 BASES = {"classifier": "sentence-transformers/all-MiniLM-L6-v2", "causal": "distilbert/distilgpt2"}
@@ -124,7 +124,7 @@ def texts(options, home):
     if "plain" in options.sides:
         model = language_model(base, records.schema, 8)
         trained = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
-        last = output_layer(model)
+        last = output_layer(model, records.layout)
         adapters, head = ([w for name, w in trained if (name in last) == own] for own in (False, True))
         rate = options.lr or (0.001 if is_causal else 0.002)
         groups = [{"params": adapters, "lr": rate}, {"params": head, "lr": options.lr or 0.02}]

@@ -4,6 +4,8 @@ import fnmatch
 import shutil
 
 import pytest
+import torch
+from torch import nn
 
 import poul
 import verifier
@@ -12,6 +14,7 @@ from poul.engine.model import read_model
 from poul.learners.family import ModelChoice
 from poul.learners.network.family import FAMILY
 from poul.support import pretrained
+from poul.trainer.operations.proposal import RunOptions, first_records
 
 transformers = pytest.importorskip("transformers")
 
@@ -42,12 +45,36 @@ def test_nor_is_a_text_that_is_added_later(encoder, tmp_path, monkeypatch):
     assert "cut to 4" in " ".join(added("asked", max_length=4).warnings)
 
 
+def groups(model, data, **options):
+    choice = ModelChoice(model, {"lr": 0.002, "head_lr": 0.02}, **options)
+    return FAMILY.plan(choice, first_records(data, RunOptions(choice))).groups
+
+
+class HeadFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.aside = nn.Linear(4, 2), nn.Linear(4, 1)
+        self.lora_A, self.hidden, self.unused = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
+        self.temperature = nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        hidden = self.hidden(self.lora_A(x)).relu()
+        logits = nn.functional.linear(hidden, self.head.weight, self.head.bias) / self.temperature
+        return {"logits": logits, "aside": self.aside(hidden)}
+
+
+@pytest.mark.parametrize(("outputs", "layers"), [(None, ["head"]), ("all", ["head", "aside"])])
+def test_the_output_layer_is_the_one_that_gives_the_output(outputs, layers):
+    _, head = groups(HeadFirst(), [(torch.ones(4), n % 2) for n in range(8)], outputs=outputs)
+    assert list(head.parameters) == [f"{layer}.{own}" for layer in layers for own in ("weight", "bias")]
+
+
 def test_only_the_output_layer_of_a_head_gets_the_high_rate():
     peft = pytest.importorskip("peft")
     config = transformers.DistilBertConfig(vocab_size=30, dim=8, hidden_dim=16, n_heads=2, n_layers=1)
     lora = peft.LoraConfig(task_type="SEQ_CLS", r=2, target_modules=["q_lin"])
     model = peft.get_peft_model(transformers.DistilBertForSequenceClassification(config), lora)
-    others, head = FAMILY.plan(ModelChoice(model, {"lr": 0.002, "head_lr": 0.02})).groups
+    others, head = groups(model, [{"input_ids": [1, 2, n], "label": n % 2} for n in range(8)])
     assert any(p.requires_grad for name, p in model.named_parameters() if "pre_classifier" in name)
     assert [name.split(".")[2] for name in head.parameters] == ["classifier"] * 2
     assert (others.lr, others.parameters, head.lr) == (0.002, (), 0.02)

@@ -18,6 +18,7 @@ from poul.learners.network.settings import SETTINGS, SHARED_DEFAULTS, drawing_by
 from poul.learners.network.sizing import course_for, sized
 from poul.protocol import wire
 from poul.protocol.hashing import Bytes
+from poul.protocol.layout import Layout
 from poul.protocol.plan import DRAWN, NEWEST_FIRST, Plan
 from poul.protocol.schedule import stage_steps
 from poul.protocol.tables import Imported
@@ -70,20 +71,20 @@ class NetworkFamily(LearnerFamily):
 
     def plan(self, choice: ModelChoice, records: Records | None = None) -> Plan:
         if records is None:
-            return self._plan(choice, warns=False)
+            return self._plan(choice, None)
         course = course_for(choice.settings, records.layout, bool(choice.base))
         settings = sized(choice.settings, records.count, SETTINGS["batch_size"].default, course)
-        plan = self._plan(replace(choice, settings=settings), warns=True)
+        plan = self._plan(replace(choice, settings=settings), records.layout)
         return drawing_by_weight(plan) if records.layout.field_of("weight") else plan
 
-    def _plan(self, choice: ModelChoice, warns: bool) -> Plan:
+    def _plan(self, choice: ModelChoice, layout: Layout | None) -> Plan:
         is_named = all(isinstance(choice.settings.get(name, ""), str) for name in ("optimizer", "schedule"))
         if is_named and "head_lr" not in choice.settings:
             return make_plan(choice.settings)
         from poul.learners.network.program import head_group, plan_from_torch
 
-        plan = make_plan(choice.settings) if is_named else plan_from_torch(choice, warns)
-        return head_group(choice, plan) if "head_lr" in choice.settings else plan
+        plan = make_plan(choice.settings) if is_named else plan_from_torch(choice, warns=layout is not None)
+        return head_group(choice, plan, layout) if "head_lr" in choice.settings else plan
 
     def program(self, choice: ModelChoice, records: Records, plan: Plan) -> SealedProgram:
         from poul.learners.network.program import capture_program

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from poul.capture import capture
+from poul.capture.heads import beside_adapters, output_layer
 from poul.capture.models import build_model
 from poul.capture.optimizers import frozen_unless_optimized, read_optimizer
 from poul.capture.pretrained import with_pretrained
@@ -34,20 +35,12 @@ def require_module(model: object) -> None:
         )
 
 
-def output_layer(model: nn.Module) -> list[str]:
-    """The parameters of the last layer that is trained in full beside LoRA's adapters.
-
-    Only they get `head_lr`. At such a rate, the units of a hidden layer before it die in the first steps.
-    """
-    trained = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
-    whole = [name for name in trained if "lora_" not in name]
-    if len(whole) == len(trained):
-        return []
-    return [name for name in whole if name.rpartition(".")[0] == whole[-1].rpartition(".")[0]]
-
-
-def head_group(choice: ModelChoice, plan: Plan) -> Plan:
-    head = output_layer(choice.model) if isinstance(choice.model, nn.Module) else []
+def head_group(choice: ModelChoice, plan: Plan, layout: Layout | None) -> Plan:
+    """Without a layout the model cannot be run, so the settings are only checked."""
+    model = choice.model
+    head = list(beside_adapters(model)) if isinstance(model, nn.Module) else []
+    if head and layout:
+        head = output_layer(model, layout, choice.outputs)
     if not head or len(plan.groups) > 1:
         raise InputError("head_lr goes with LoRA and a new head, in one optimizer group; leave it out")
     fields = msgspec.to_builtins(plan)
