@@ -18,8 +18,9 @@ from torch.utils.data import (
 
 from poul.capture.calling import named_tensors
 from poul.capture.datasets.items import as_array, keys_of
-from poul.capture.datasets.weights import could_balance, sampler_problem
 from poul.engine.learner import Array
+from poul.hooks.loop.owed import Loop
+from poul.hooks.sampling import weights_problem
 from poul.protocol.plan import Plan
 
 TRIED_ITEMS, TRIES = 4, 8  # an augmentation may act only now and then
@@ -27,7 +28,8 @@ OWN_ORDER = "the plan draws the batches; remove it. To draw by weight, seal weig
 AUGMENT = "apply it to the data set before Run.create, or put poul.RandomFlip or RandomCrop in the model"
 
 
-def loader_problems(loader: Any, plan: Plan, classes: int) -> list[str]:
+def loader_problems(loader: Any, loop: Loop) -> list[str]:
+    plan = loop.plan
     if not isinstance(loader, DataLoader):
         return [
             f"a {type(loader).__name__} of training loaders: seal one data set, and remove train_dataloader"
@@ -43,20 +45,14 @@ def loader_problems(loader: Any, plan: Plan, classes: int) -> list[str]:
     data: Any = loader.dataset
     shuffles = type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(data)
     if type(sampler) is WeightedRandomSampler:
-        problems += _other_weights(sampler, plan, classes)
+        if problem := weights_problem(sampler, data, loop):
+            problems.append(f"the training loader's WeightedRandomSampler: {problem}")
     elif not shuffles and type(sampler) is not SequentialSampler:
         problems.append(f"the training loader's {type(sampler).__name__}: {OWN_ORDER}")
     items = [data[index] for index in range(min(TRIED_ITEMS, len(data)))]
     if items and not all(_alike(_arrays(data[0]), _arrays(items[0])) for _ in range(TRIES)):
         problems.append(f"a random transform in the training data set: {AUGMENT}")
     return problems + _other_items(loader, items)
-
-
-def _other_weights(sampler: WeightedRandomSampler, plan: Plan, classes: int) -> list[str]:
-    """As with the loader's items, those that were sealed count. It may still list people who have left."""
-    is_sealed = plan.weighted or (plan.balanced and could_balance(sampler.weights.numpy(), classes))
-    problem = sampler_problem(sampler) if is_sealed else "give it to Run.create too, as weights="
-    return [f"the training loader's WeightedRandomSampler: {problem}"] if problem else []
 
 
 def _other_size(size: int | None, plan: Plan) -> list[str]:

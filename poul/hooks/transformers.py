@@ -116,12 +116,7 @@ class Trainer(transformers.Trainer):
             problems.append(
                 "EarlyStoppingCallback: remove it; seal patience=, which stops on held-out owners"
             )
-        problems += [
-            f"your own {name}(): {remedy}"
-            for name, remedy in REPLACED_METHODS.items()
-            if getattr(type(self), name) is not getattr(transformers.Trainer, name)
-        ]
-        refuse(problems)
+        refuse(problems + self._own_methods())
         self._is_training = False
         if self.args.save_strategy != "no":
             warnings.warn(TURNED_OFF.format("save_strategy", "save_strategy='no'"), stacklevel=2)
@@ -132,6 +127,7 @@ class Trainer(transformers.Trainer):
                 "a run cannot start from a Trainer's checkpoint or trial; "
                 "call train() without one, and it goes on from the run's last finished stage"
             )
+        refuse(self._own_methods())
         assert self.model is not None
         with adopting(self.run, self.model, self.args.device, self._nonce) as adopted, ExitStack() as stack:
             loop = adopted.loop
@@ -176,6 +172,13 @@ class Trainer(transformers.Trainer):
             disk.replace(out / MODEL, (self.run.path / MODEL).read_bytes())
             warnings.warn(JOINED_SHARDS.format(out), stacklevel=2)
         register_copy(self.run.path, out, held.file.commitment())
+
+    def _own_methods(self) -> list[str]:
+        return [
+            f"your own {name}(): {remedy}"
+            for name, remedy in REPLACED_METHODS.items()
+            if name in vars(self) or getattr(type(self), name) is not getattr(transformers.Trainer, name)
+        ]
 
     def _stand_ins(self, adopted: Adopted) -> dict[str, Any]:
         loop, plan = adopted.loop, adopted.loop.plan

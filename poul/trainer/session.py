@@ -197,6 +197,18 @@ class Session:
         others = map(train_shard, coordinator.tasks_from(self._writer, firsts, book.size, "cpu"))
         return releasing.release_entries(self._writer, kept, [*results, *others], book.size)
 
+    def remaining_rows(self) -> Iterator[Bytes]:
+        """Shard by shard. A record that is damaged is left out."""
+        book, width = self.book, self.recipe.layout.record_bytes
+        for shard in book.membership.used_shards:
+            files = (
+                evidence_files.find_slice(p, width) for p in evidence_files.records_files(self.path, shard)
+            )
+            gathered = evidence_files.gather(
+                files, book.membership.members(shard, book.size).commitments, width
+            )
+            yield gathered.rows[gathered.found]
+
     def trial(self, stage: Schedule, records: int) -> tuple[Schedule, Bytes, Base]:
         """For timing: the stage cut down to so many records, their rows, and the pretrained base."""
         members, width = stage.members[:records], self.recipe.layout.record_bytes

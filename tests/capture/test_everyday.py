@@ -22,6 +22,7 @@ from poul.protocol.errors import LimitExceeded
 from poul.protocol.layout import Field, Layout
 from poul.protocol.limits import Limits
 from poul.protocol.schedule import Schedule
+from poul.trainer.session import Session
 from tests.runs import LAYOUT, arrays_of, record
 
 ARRAYS = arrays_of(range(200))
@@ -53,7 +54,7 @@ def test_members_are_drawn_and_judge_in_proportion_to_their_weights():
     batches = weighted_batches(weights)
     drawn = np.concatenate([batches(step) for step in range(200)])
     assert np.bincount(drawn % 5, minlength=5) / len(drawn) == pytest.approx([0, 0.25, 0.75, 0, 0], abs=0.02)
-    assert set(drawn % 5) == {1, 2} and len(set(weighted_batches(np.zeros(200))(0))) > 15
+    assert set(drawn % 5) == {1, 2}
     stopping = weighted_batches(weights, patience=1, validation_fraction=0.5)
     sound = np.where(stopping.schedule.held_out & (weights > 0), weights, 0)
     expected = sound / sound.sum() * stopping.schedule.held_out.sum()
@@ -243,3 +244,45 @@ def test_patience_without_a_held_out_loss_fails_a_first_training_and_no_erasure(
             run.train()
     assert run.forget(ids=[50]).pending == 0
     assert verifier.verify(run.path).verdict == "accept"
+
+
+def sparsely_weighed(path, y=Y, weights=(1.0,) + (0.0,) * 199, **options):
+    small = {"model": nn.Linear(6, 2), "epochs": 2, "slices": 8, "seed": 1, "register": False}
+    return poul.Run.create(path, data=TensorDataset(X, y), weights=weights, **small | options)
+
+
+@pytest.mark.parametrize("fast_from", [0, 2**62])
+def test_a_stage_without_any_weight_changes_no_parameter(monkeypatch, tmp_path, fast_from):
+    monkeypatch.setattr("poul.fast.network.recipe.FAST_FROM", fast_from)
+    run = sparsely_weighed(tmp_path / "run")
+    assert not any("no record" in text for text in run.train().warnings)
+    before = poul.load(run.path)(X)
+    with pytest.warns(poul.PoulWarning, match="shard 0 has no record left to train on"):
+        assert run.forget(ids=[0]).pending == 0
+    assert verifier.verify(run.path).verdict == "accept"
+    model = read_model(run.path)
+    with model.recipe.context():
+        (learner := model.recipe.learner()).initialise(run_seed(run), 0)
+    assert np.array_equal(
+        poul.load(run.path).shard(0).state_dict()["weight"], learner.state()["model/weight"]
+    )
+    assert not torch.equal(before, poul.load(run.path)(X))
+
+
+def run_seed(run):
+    return Session.open(run._access).book.seed
+
+
+def test_nor_does_a_record_without_weight_judge():
+    batches = weighted_batches(np.zeros(200), patience=1, validation_fraction=0.5)
+    assert batches.are_empty and not len(batches.judges)
+
+
+def test_a_shard_without_any_weight_fails_a_first_training_and_no_erasure(tmp_path):
+    run = sparsely_weighed(tmp_path / "run", shards=2)
+    with pytest.raises(
+        poul.InputError, match=r"has no record to train on.*Leave out the records of weight 0"
+    ):
+        run.train()
+    with pytest.warns(poul.PoulWarning, match="no record left to train on"):
+        assert run.forget(ids=[50]).pending == 0

@@ -296,6 +296,50 @@ def test_a_weighted_sampler_and_early_stopping_give_the_weights_of_train(balanci
     assert fitting.global_step < outcome.steps / 2 and "held_out" in fitting.callback_metrics
 
 
+class Sampled(L.LightningDataModule):
+    def __init__(self, weights, data=None):
+        super().__init__()
+        self.sampler, self.data = WeightedRandomSampler(weights, len(weights)), data or points()
+
+    def train_dataloader(self):
+        return DataLoader(self.data, batch_size=8, sampler=self.sampler)
+
+
+RISING, CLASSES = torch.arange(1.0, 49), points().tensors[1]
+BALANCING = 1 / CLASSES.bincount()[CLASSES]
+
+
+@pytest.mark.parametrize(
+    ("weights", "others"),
+    [
+        (RISING, [RISING.flip(0), torch.ones(48), RISING.index_fill(0, torch.tensor(40), 0), RISING**2]),
+        (BALANCING, [BALANCING.flip(0), torch.ones(48), BALANCING.sqrt()]),
+    ],
+    ids=["weighted", "balanced"],
+)
+def test_a_samplers_weights_must_be_the_sealed_ones(weights, others):
+    module = Classifier()
+    run = create(model=module, optimizer=module.configure_optimizers(), weights=weights)
+    for data in [*map(Sampled, others), Sampled(RISING, points(seed=5))]:
+        with pytest.raises(poul.InputError, match=r"WeightedRandomSampler: .*remove it"):
+            fit(run, trainer(), module, datamodule=data)
+    backwards = TensorDataset(*(tensor.flip(0) for tensor in points().tensors))
+    fit(run, trainer(), module, datamodule=Sampled(7 * weights.flip(0), backwards))
+    run.forget(ids="p3", defer=True)
+    assert fit(run, trainer(), module, datamodule=Sampled(weights)).pending == 0
+
+
+def test_stages_without_any_weight_are_passed_over():
+    module, weights = Classifier(), torch.tensor([1.0] + [0.0] * 47)
+    run = create(model=module, optimizer=module.configure_optimizers(), weights=weights, shards=1, slices=8)
+    other = twin(run)
+    assert fit(run, trainer(), module, datamodule=Sampled(weights)).model_digest == other.train().model_digest
+    run.forget(ids="p0", defer=True)
+    with pytest.warns(poul.PoulWarning, match="no record left"):
+        outcome = fit(run, trainer(), module)
+        assert outcome.model_digest == other.forget(ids="p0").model_digest
+
+
 class Cosine(Classifier):
     def configure_optimizers(self):
         optimizer = super().configure_optimizers()

@@ -215,3 +215,10 @@ def test_a_stage_gives_no_more_batches_once_it_has_stopped(on_kernels, segment, 
 
     outcome = other.train()
     assert loop(run, counting) == outcome.model_digest and 0 < len(taken) < outcome.steps / 2
+
+
+def test_a_stage_without_any_weight_is_not_handed_out(kernels):
+    run = create(weights=[1.0] + [0.0] * 47, shards=1, slices=8)
+    other, handed = twin(run), []
+    assert loop(run, lambda stage: (handed.append(stage.slice), honest(stage))) == other.train().model_digest
+    assert 0 < len(handed) < 8

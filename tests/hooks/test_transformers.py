@@ -246,3 +246,23 @@ def test_a_callback_may_not_change_a_dropout(sealed, published):
     path = next(name for name, _ in model.named_modules() if name.endswith("lora_dropout.default"))
     with pytest.raises(poul.Departure, match=f"{path}.p was changed"):
         Trainer(model, arguments(**TUNED), run=twin(sealed[0]), callbacks=[Annealing()]).train()
+
+
+def test_a_sampler_that_is_set_on_the_trainer_itself_is_refused(sealed, published):
+    trainer = Trainer(adapted(published), arguments(**TUNED), run=twin(sealed[0]))
+    trainer._get_train_sampler = lambda *_: torch.utils.data.WeightedRandomSampler(range(24), 24)
+    with pytest.raises(poul.InputError, match="your own _get_train_sampler"):
+        trainer.train()
+
+
+def test_stages_without_any_weight_are_passed_over(published):
+    model, args = adapted(published), arguments()
+    plan = PLAN | settings(model, args) | {"shards": 1, "slices": 6, "weights": [1] + [0] * 23}
+    run = poul.Run.create("run", data=sentences(), ids="id", model=model, base=published, **plan)
+    other, trainer = twin(run), Trainer(model, args, run=run)
+    assert trainer.train().global_step < trainer.outcome.steps
+    assert trainer.outcome.model_digest == other.train().model_digest
+    run.forget(ids="p0", defer=True)
+    with pytest.warns(poul.PoulWarning, match="no record left"):
+        trainer.train()
+        assert trainer.outcome.model_digest == other.forget(ids="p0").model_digest

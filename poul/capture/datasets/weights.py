@@ -22,6 +22,10 @@ ROUNDING = 1e-5
 
 
 def sampler_problem(sampler: WeightedRandomSampler) -> str | None:
+    if type(sampler).__iter__ is not WeightedRandomSampler.__iter__:
+        return (
+            f"poul draws by the weights alone, and not as a {type(sampler).__name__} does; give its .weights"
+        )
     if not sampler.replacement:
         return "poul draws by weight with replacement; give the sampler replacement=True"
     if sampler.num_samples != len(sampler.weights):
@@ -72,14 +76,6 @@ def only_balance_classes(records: Records, weights: Array) -> bool:
     if follows_counts(each, counts, records.count):
         return is_proportional(each, 1 / counts, PRINTED)
     return is_proportional(each, 1 / counts, ROUNDING) and bool(np.ptp(counts))
-
-
-def could_balance(weights: Array, most_classes: int) -> bool:
-    """Whether they give each of some number of classes one share. Classes of one size have one weight."""
-    values, counts = np.unique(weights, return_counts=True)
-    shares = values * counts / weights.sum()
-    multiples = (shares * classes for classes in range(len(shares), most_classes + 1))
-    return any(np.allclose(multiple, multiple.round(), ROUNDING, 0) for multiple in multiples)
 
 
 def with_weights(records: Records, weights: Array) -> Records:

@@ -36,6 +36,7 @@ class Batches:
         self._trained = np.flatnonzero(~held_out)
         self.judges = np.flatnonzero(held_out)[: schedule.steps * self._size]
         self._pass: tuple[int, Indices] = -1, self._trained
+        self.are_empty = False  # no trained member has any weight
         if schedule.plan.balanced and (field := class_field(layout)):
             classes = as_classes(_column(steps, layout, field))
             self._trained = self._trained[np.argsort(classes[self._trained], kind="stable")]
@@ -44,6 +45,7 @@ class Batches:
         if schedule.plan.weighted and (field := layout.field_of("weight")):
             weights = _column(steps, layout, field)
             self._ends = _share_ends(weights[self._trained])
+            self.are_empty = not self._ends[-1]
             self.judges = _spread_by_weight(self.judges, weights) if len(self.judges) else self.judges
 
     @property
@@ -91,13 +93,15 @@ def _column(steps: Steps[Any], layout: Layout, field: Field) -> Array:
 def _share_ends(weights: Array) -> Words:
     """The running sum of the weights as whole numbers, in which no rounding can differ between machines."""
     sound = np.where(np.isfinite(weights) & (weights > 0), weights, 0).astype(np.float64)
-    shares = np.ceil(sound / sound.max() * LARGEST_SHARE) if sound.any() else np.ones(len(sound))
+    shares = np.ceil(sound / sound.max() * LARGEST_SHARE) if sound.any() else sound
     return shares.astype(np.uint64).cumsum()
 
 
 def _spread_by_weight(members: Indices, weights: Array) -> Indices:
     """As many again, each as often as its weight says."""
     ends, count = _share_ends(weights[members]), len(members)
+    if not ends[-1]:
+        return members[:0]
     whole, rest = divmod(int(ends[-1]), count)
     numbers = np.arange(count, dtype=np.uint64)
     marks = numbers * np.uint64(whole) + numbers * np.uint64(rest) // np.uint64(count)

@@ -95,13 +95,17 @@ class Stepping(Learner):
 
     def advance(self, steps: Steps[Any], step: int) -> float:
         self.begin(steps, step)
-        if self.stopping.has_stopped:
+        if self.stopping.has_stopped or self.is_idle(steps):
             return 0.0
         schedule = steps.schedule
         loss = self.step(self.batch(steps, step), schedule.stream_key, step, stage_rate(schedule, step))
         if self.is_checked_after(steps, step):
             self.check(steps, step)
         return loss
+
+    def is_idle(self, steps: Steps[Any]) -> bool:
+        """Whether the stage has no member to draw, since each has the weight 0."""
+        return self.plan.weighted and self._batches(steps).are_empty
 
     def is_checked_after(self, steps: Steps[Any], step: int) -> bool:
         """Early stopping checks after each pass, and after the last step."""

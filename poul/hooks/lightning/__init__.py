@@ -66,7 +66,7 @@ def fit(
 
         def train_dataloader() -> Any:
             if has_loader and adopted.stage is None:
-                refuse(loader_problems(own_loader(), loop.plan, loop.program.layout.outputs))
+                refuse(loader_problems(own_loader(), loop))
             return adopted.advance() or []
 
         def validate_if_stopped(*_: Any) -> None:

@@ -1,6 +1,6 @@
 """All that a run owes, as stages for a loop that is not poul's own."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from poul.hooks.loop.mirror import Mirror, same, sealed_part
 from poul.hooks.loop.optimizer import PlannedOptimizer
 from poul.hooks.loop.stage import Stage
 from poul.protocol.errors import InputError
+from poul.protocol.hashing import Bytes
 from poul.serving.modules import StageModule, as_input, bind, nested
 from poul.trainer.session import Access, Outcome, Session, warn
 
@@ -36,7 +37,7 @@ class Loop:
     def __init__(self, access: Access, module: nn.Module | None, device: str, nonce: str | None) -> None:
         with ExitStack() as stack:
             self._session = stack.enter_context(Session.exclusive(access, nonce=nonce))
-            self.plan, self._schema = self._session.book.plan, self._session.schema
+            self.plan, self.schema = self._session.book.plan, self._session.schema
             if self.plan.privacy:
                 raise InputError(
                     "a private run clips each record's gradient and adds secret noise, which your own loop "
@@ -68,12 +69,18 @@ class Loop:
             raise InputError("this stage has ended; use the one that run.stages() gave last")
         return self._guard
 
+    def sealed_rows(self) -> Iterator[Bytes]:
+        return self._session.remaining_rows()
+
     def advance(self) -> Stage | None:
         """End the stage in training, and begin the next if there is one."""
         if self._guard or self._departure:
             self._end_stage(self.guard())
         with controlled(self._device):
-            recorder = next(self._recorders, None)
+            while (recorder := next(self._recorders, None)) and recorder.steps.learner.is_idle(
+                recorder.steps
+            ):
+                recorder.train()  # it has no batch for the loop
         if recorder is None:
             return None
         is_first = self._driver is None
@@ -82,7 +89,7 @@ class Loop:
         self._guard = Guard(recorder, self._driver, self._mirror, self.optimizer, is_first, self._abort)
         self.model.train()
         self._modes = [part.training for part in self._parts]
-        return Stage(partial(self.guard, self._guard), self._schema, self.model, self.optimizer)
+        return Stage(partial(self.guard, self._guard), self.schema, self.model, self.optimizer)
 
     def finish(self) -> Outcome:
         """Release. Every stage must have been trained."""
@@ -124,7 +131,7 @@ class Loop:
         """Held-out inputs under `standardize`, as this shard scales them, by the id of each raw one."""
         layout, guard = self.program.layout, self._guard
         fields = [field.name for field in layout.fields if field.role == "input" and field.scales]
-        if not fields or guard is None or self._schema.source != "fields":
+        if not fields or guard is None or self.schema.source != "fields":
             return {}
         given = bind(layout, values, named)
         if all(name in guard.latest and same(given[name], guard.latest[name]) for name in fields):

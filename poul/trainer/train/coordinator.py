@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
+from poul.engine.network.program.program import STEP_COUNT
 from poul.engine.network.stopping import SINCE_LOWEST
 from poul.engine.tables import LEARNERS
 from poul.learners.settings import refuse_unknown
 from poul.learners.table import family_of
 from poul.protocol.errors import InputError
 from poul.protocol.files import evidence
+from poul.protocol.files.tensors import Tensors
 from poul.protocol.hashing import Bytes
 from poul.protocol.rulebook import LoggedStage
 from poul.store.evidence import evidence_files
@@ -24,6 +26,14 @@ from poul.trainer.train.stages import train_shard
 
 MOST_SKIPPED = 0.1  # of the steps of a first training
 SAMPLED_RECORDS = 256  # of a shard, to judge the first release by
+NO_WEIGHT = (
+    "shard {} has no record to train on whose weight is above 0, so no model is released. Leave out the "
+    "records of weight 0, or use fewer shards; then delete this run and record it again"
+)
+NO_WEIGHT_LEFT = (
+    "shard {} has no record left to train on whose weight is above 0, so it answers untrained; "
+    "add records, or retune with fewer shards"
+)
 
 
 class Compute(TypedDict, total=False):
@@ -59,8 +69,11 @@ def release_trained(
 ) -> list[ShardResult]:
     """Releases what `shard_tasks` gave, and erases. Only then does it see to files that this did not need."""
     is_first, results = not writer.book.release, list(trained)
+    idle = _idle_shards(writer, trained) if writer.book.plan.weighted else []
     if is_first and not writer.book.pending:  # nothing may hold up an erasure
         _require_learning(trained)
+        if idle:
+            raise InputError(NO_WEIGHT.format(idle[0]))
         if writer.book.plan.patience:
             _require_judges(writer, trained)
     if writer.state.owes_release:
@@ -70,6 +83,7 @@ def release_trained(
     results += mend(writer, **compute)
     writer.inspection.require_whole()
     writer.inspection.save()
+    writer.warnings += map(NO_WEIGHT_LEFT.format, idle)
     if is_first:
         writer.warnings += _release_warnings(writer)
     return results
@@ -85,14 +99,24 @@ def _require_learning(trained: Sequence[ShardResult]) -> None:
         )
 
 
+def _last_state(writer: Writer, result: ShardResult) -> Tensors | None:
+    if result.last is None:
+        return None
+    stage, steps = result.stages[-1], len(result.last.loss_values())
+    name = evidence.checkpoint_name(evidence.stage_stem(stage.shard, stage.slice, stage.key), steps)
+    return evidence_files.find_tensors(writer.paths.root / name)
+
+
+def _idle_shards(writer: Writer, trained: Sequence[ShardResult]) -> list[int]:
+    """Those that never drew a batch. Each step of such a shard has the loss 0."""
+    suspects = (result for result in trained if result.last and not result.last.loss_values().any())
+    return sorted(r.shard for r in suspects if (state := _last_state(writer, r)) and not state[STEP_COUNT])
+
+
 def _require_judges(writer: Writer, trained: Sequence[ShardResult]) -> None:
     """Early stopping must have had a held-out loss to go by, in the last stage of each shard."""
     for result in trained:
-        if result.last is None:
-            continue
-        stage, steps = result.stages[-1], len(result.last.loss_values())
-        name = evidence.checkpoint_name(evidence.stage_stem(stage.shard, stage.slice, stage.key), steps)
-        state = evidence_files.find_tensors(writer.paths.root / name)
+        state = _last_state(writer, result)
         if state is not None and not state[SINCE_LOWEST]:
             raise InputError(
                 f"patience had no effect in shard {result.shard}, so no model is released: it has no owners "
