@@ -1,8 +1,5 @@
 """An estimator's run, and the model of its latest release."""
 
-import shutil
-import tempfile
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +8,7 @@ from poul.protocol.errors import InputError
 from poul.protocol.files.evidence import MODEL
 from poul.run import Location, Run
 from poul.serving.loading import ReleasedPredictor
+from poul.store.scratch import Scratch
 
 
 class Release:
@@ -18,17 +16,18 @@ class Release:
 
     def __init__(self, path: Location | None) -> None:
         self.temporary, self._copy = path is None, b""
+        self._scratch: Scratch | None = None
         if path is None:
-            home = tempfile.mkdtemp(prefix="poul-estimator-")
-            weakref.finalize(self, shutil.rmtree, home, ignore_errors=True)
-            path = Path(home, "run")
+            self._scratch = Scratch()
+            path = self._scratch.path / "run"
         self.path = Path(path).absolute()
         self.beyond_reach = ""  # what else has learnt from the run's people
         self._loaded: tuple[object, ReleasedPredictor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A temporary run ends with its estimator, so a copy takes the model along, but no record."""
-        return vars(self) | {"_loaded": None} | ({"_copy": self._model_bytes()} if self.temporary else {})
+        state = vars(self) | {"_loaded": None, "_scratch": None}
+        return state | ({"_copy": self._model_bytes()} if self.temporary else {})
 
     def run(self) -> Run:
         if self._copy:

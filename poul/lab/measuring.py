@@ -1,7 +1,6 @@
 """`poul plan --measure`: train each setting, and the two baselines of Bourtoule et al., in temporary runs."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator
 from itertools import compress, groupby
 from pathlib import Path
@@ -16,6 +15,7 @@ from poul.planning.estimates import training_rounds, units
 from poul.planning.planner import Comparison, Measured, Planner, Setting, cheapest
 from poul.protocol.errors import InputError
 from poul.run import Run
+from poul.store.scratch import Scratch
 from poul.support.pretrained import open_model
 from poul.support.tasks import Progress
 from poul.trainer.session import Compute
@@ -52,7 +52,7 @@ def measure(planner: Planner, table: Comparison, test: Records, compute: Compute
     def trial(records: Records, shards: int, slices: int, steps: float | None) -> Measured:
         """Without `steps`, the time to retrain is that of training."""
         settings: dict[str, Any] = planner.settings | {"shards": shards, "slices": slices}
-        with tempfile.TemporaryDirectory(prefix="poul-plan-") as directory:
+        with Scratch() as directory:
             run = Run.create(Path(directory, "run"), data=records, seed=SEED, register=False, **settings)
             trained = served = run.train(**compute)
             score = score_of(run.path, test)[table.metric]

@@ -19,6 +19,7 @@ from poul.store.people.names import Similar, check_similar
 from poul.store.register.directory import holds_run
 from poul.store.register.enrolment import Enrolment
 from poul.store.register.people import People
+from poul.store.scratch import erase_abandoned
 from poul.store.state import RunState
 from poul.store.writer import Access, Writer
 from poul.support.deadlines import today
@@ -192,6 +193,7 @@ def received_date(received: datetime.date | str | None) -> datetime.date:
 def _forget(
     runs: Runs, askings: Sequence[Asking], options: ForgetOptions, compute: Compute, attempt: Attempt
 ) -> dict[str, Outcome]:
+    erase_abandoned()
     desk, warnings, logged = Desk(runs), list[str](), dict[Writer, Logged]()
     try:
         with runs.appending(options.receipts):
