@@ -303,6 +303,7 @@ class Result:
     open_findings: list[OpenFinding] = field(default_factory=list)  # this audit's, and earlier ones'
     lacked: list[Lacked] = field(default_factory=list)  # earlier audits that a release is dated before
     earlier: list[EarlierLog] = field(default_factory=list)  # the newest comes first
+    withheld: dict[str, AuditedLog] = field(default_factory=dict)  # by origin: the certificate's, not given
     deadline_gap: bool = False  # an earlier log is missing, or does not show what became of a request
 
     @property

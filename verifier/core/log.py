@@ -191,7 +191,7 @@ def _require_signed(log: UnparsedLog, head: Head, name: str, options: AuditOptio
 
 
 def _check_beyond_gap(log: Log, link: Predecessor, head: Head, name: str, options: AuditOptions) -> None:
-    """Release 2 kept no earlier log, so there only check 4 looks for a receipt's records."""
+    """poul 0.2 kept no earlier log, so there only check 4 looks for a receipt's records."""
     keys = [*log.keys, *filter(None, [link.key, options.key])]
     is_signed = head is not options.since or options.vouched or any(map(head.is_signed_by, keys))
     if is_signed and (link.origin, link.size) == (head.origin, head.size) and link.root != head.root:

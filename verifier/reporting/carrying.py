@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from poul.protocol.log.entries import Retirement
+from poul.protocol.log.signing import Head
 from verifier.core.audit import Audit
 from verifier.core.findings import Finding
 from verifier.core.verdict import judge
 from verifier.reporting.summary import plain_reason
-from verifier.result import OpenFinding
+from verifier.result import AuditedLog, OpenFinding
 
 if TYPE_CHECKING:
     from verifier.reporting.earlier import EarlierAudit
@@ -62,6 +63,23 @@ def as_finding(audit: Audit, found: OpenFinding) -> Finding:
     }
     remedy = ", ".join(need for need, needed in needs.items() if needed)
     return Finding("history", f"{lead}; to check that again takes {remedy}", "inconclusive", about=EARLIER)
+
+
+def withheld_logs(audit: Audit, earlier: "EarlierAudit") -> dict[str, AuditedLog]:
+    """Earlier logs that the certificate covers, and that this audit lacks. They may hold bad news."""
+    chain, said = audit.signed.chain, earlier.statement
+    if chain is None or said is None:
+        return {}
+    return {
+        origin: replace(earlier.logs[origin], searched=())
+        for origin, known in said.earlier.items()
+        if not ((log := chain.earlier(origin)) and log.extends(Head.parse(known.head)))
+    }
+
+
+def withheld_finding(origin: str) -> Finding:
+    lead = f"your certificate covers the earlier log {origin}, which is now missing, shorter or different"
+    return Finding("history", f"{lead}; ask for an export that has it", "inconclusive", about="withheld")
 
 
 def still_open(audit: Audit, carried: list[OpenFinding], date: str) -> list[OpenFinding]:

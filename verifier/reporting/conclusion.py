@@ -48,14 +48,18 @@ class ReportOptions:
 
 
 def conclude(audit: Audit, given: ReportOptions) -> Result:
-    if not audit.findings and not (given.earlier and given.earlier.findings):
+    said = given.earlier and given.earlier.statement
+    if not audit.findings and not (given.earlier and given.earlier.findings) and not (said and said.earlier):
         return _concluded(audit, judge(audit), given)
-    from verifier.reporting.carrying import as_finding, carried_over, still_open
+    from verifier.reporting import carrying
 
-    carried = carried_over(audit, given.earlier) if given.earlier else []
-    audit = replace(audit, findings=(*audit.findings, *(as_finding(audit, found) for found in carried)))
+    withheld = carrying.withheld_logs(audit, given.earlier) if given.earlier else {}
+    audit = replace(audit, findings=(*audit.findings, *map(carrying.withheld_finding, withheld)))
+    carried = carrying.carried_over(audit, given.earlier) if given.earlier else []
+    repeated = (carrying.as_finding(audit, found) for found in carried)
+    audit = replace(audit, findings=(*audit.findings, *repeated))
     result = _concluded(audit, judge(audit), given)
-    return replace(result, open_findings=still_open(audit, carried, result.date))
+    return replace(result, open_findings=carrying.still_open(audit, carried, result.date), withheld=withheld)
 
 
 def _concluded(audit: Audit, judged: Judgement, given: ReportOptions) -> Result:

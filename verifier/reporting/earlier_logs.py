@@ -63,13 +63,16 @@ def with_earlier_logs(
         for later, log in pairwise(chain.logs)
     ]
     run = result.run and replace(result.run, requests=facts[result.run.origin])
+    if run and any(log.requests for log in logs):
+        run = replace(run, added_after_request=run.added_records)
     return replace(result, run=run, earlier=logs, deadline_gap=has_gap and deadline is not None)
 
 
 def _searched(result: Result, audit: Audit, origin: str, before: AuditedLog) -> tuple[int, ...]:
     """A receipt's salts are the company's word, so a search counts only with rows that open them."""
     given = {receipt.index for receipt in audit.options.receipts if receipt.head.origin == origin}
-    known = set(before.searched) if result.changes else set()  # each successor has records of its own
+    has_same_records = result.changes and not result.changes.added_records  # a successor has its own
+    known = set(before.searched) if has_same_records else set()
     if audit.evidence.twins:
         return tuple(sorted(known - given))
     is_thorough = result.verdict == "accept" and result.complete and result.absent_rows
@@ -120,7 +123,10 @@ def _copies(chain: Chain, facts: dict[str, list[RequestFacts]]) -> list[list[Pla
 
 
 def _deciding(chain: Chain, copies: dict[Place, RequestFacts]) -> Place:
-    """The worst, or else the newest. A run that never held the person cannot make a timely removal late."""
+    """The worst, or else the newest. A run that never held the person cannot make a timely removal late.
+
+    While an older run has not honoured the request, a successor's release does not meet its deadline.
+    """
     first, *later = copies
     if copies[first].deadline in ("met", "unconfirmed"):
         later = [
@@ -131,4 +137,6 @@ def _deciding(chain: Chain, copies: dict[Place, RequestFacts]) -> Place:
             or min(chain.books[origin].releases, default=index) < index
         ]
     places = [first, *later]
-    return next((p for kind in WORST_FIRST for p in places if copies[p].deadline == kind), places[-1])
+    late = [place for kind in WORST_FIRST for place in places if copies[place].deadline == kind]
+    waiting = [place for place in reversed(places) if not copies[place].released]
+    return [*late, *waiting, places[-1]][0]

@@ -218,7 +218,8 @@ def _with_chain(check: ReceiptCheck, chain: Chain, receipt: VerifiedReceipt, res
     ends = map(retirement_of, chain.since(origin)[:-1])
     check = replace(check, log="holds", request=state, handed_over=all(end and end.successor for end in ends))
     _, own = next(chain.trail(origin, receipt.index))
-    check = replace(check, last_entry=max(own))
+    added = result.run.added_after_request if state == "released" else 0
+    check = replace(check, last_entry=max(own), added_records=added)
     return replace(check, released=date) if state == "released" else replace(check, returned=date)
 
 

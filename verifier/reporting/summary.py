@@ -57,6 +57,8 @@ def plain_reason(finding: Finding) -> str:
     """It quotes nothing of the records, so a certificate may hold it."""
     if finding.about == "earlier audit":
         return CARRIED if finding.verdict == "inconclusive" else REJECTIONS["earlier head"]
+    if finding.about == "withheld":
+        return "an earlier log that the last audit had read was not given in full"
     if finding.verdict == "inconclusive" and finding.about == "twins":
         return "it could not be settled whether a forgotten person's rows remain"
     if finding.verdict == "inconclusive":

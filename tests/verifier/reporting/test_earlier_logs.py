@@ -141,6 +141,34 @@ def test_the_deadlines_of_a_missing_log_are_said_to_be_unchecked():
         assert "deadlines of earlier logs" in cli(*command).stdout.splitlines()[0]
 
 
+@pytest.mark.parametrize(("withholding", "code"), [("removed", 3), ("cut back", 1)])
+def test_withholding_a_log_that_the_certificate_covers_clears_nothing(withholding, code):
+    forget("run", 17, *ago(47))
+    supersede("run", "second")
+    early = copy_of("second").read_bytes()
+    cli("retire", "run")
+    assert audit("second", deadline=30).exit_code == 1
+    copy = copy_of("second")
+    whole = copy.read_bytes()
+    copy.unlink() if withholding == "removed" else copy.write_bytes(early)
+    for _ in range(2):
+        result = audit("second", since="said.json")
+        assert (result.verdict, list(result.withheld)) == ("inconclusive", [log_of("run").origin])
+    printed = cli("certificate", "said.json", code=code).stdout
+    assert "an earlier log that the last audit had read" in printed
+    copy.write_bytes(whole)
+    result = audit("second", since="said.json")
+    assert (result.verdict, result.deadlines) == ("accept", {"missed": 1})
+
+
+def test_a_deadline_is_not_met_while_the_old_run_holds_the_person():
+    forget("run", 17, "--defer", *ago(10))
+    supersede("run", "second")
+    assert verify("second", deadline=30).deadlines == {"open": 1}
+    cli("retire", "run")
+    assert verify("second", deadline=30).deadlines == {"met": 1}
+
+
 def test_a_head_of_an_earlier_log_anchors_that_log_alone():
     audit("run")
     retune("run", "second")
@@ -190,6 +218,10 @@ def test_a_successor_s_audit_confirms_the_receipts_whose_rows_it_looked_for():
         forget("next", 19)
         publish("--since", "said.json")
         assert reasons() == ["unsearched", "confirmed"], "a later audit hands the search on"
+        cli("add", "next", orders(order(900), path="more.csv", count=0))
+        publish("--since", "said.json")
+        assert reasons() == ["unsearched"] * 2, "nobody has searched the new record"
+        assert "1 record joined later" in cli("receipt", second, *offline[:-1]).stdout
 
 
 def test_a_search_of_one_successor_says_nothing_of_the_next():
