@@ -16,7 +16,7 @@ from poul.protocol.wire import Digest, Message, Name
 FORMAT = 1  # of every schema that needs nothing newer
 WIDE_FORMAT = 2  # of a table whose categories are 64-bit hashes
 TOKENS_FORMAT = 3  # of a schema with `tokens` or `padding`
-NEWEST_FORMAT = 4  # of a schema with anything that release 2 cannot read; its seal has format 3
+NEWEST_FORMAT = 4  # of a schema with anything that poul 0.2 cannot read; its seal has format 3
 CATEGORY_BUCKETS = 128  # in format 1
 TEXT_BUCKETS = 2048
 MAX_COLUMNS = 20_000

@@ -139,7 +139,7 @@ class Group:
         is_unnamed = (
             known and not known.taken.names and not known.is_held and known.taken.outcome != "unknown"
         )
-        if is_unnamed and ("found" in findings or "earlier" not in findings):  # release 2 kept no names
+        if is_unnamed and ("found" in findings or "earlier" not in findings):  # poul 0.2 kept no names
             return Refused(REUSED, 409)
         if findings <= {"unknown"} and not request.search.searched():
             return Refused(self._nothing_to_search(request.arrival))

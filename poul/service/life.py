@@ -123,7 +123,7 @@ class Lives:
         reached = next((n for n, count in enumerate(counts) if count < entries), len(counts))
         if unsearched or unreached:
             reached = 0
-        elif not entries:  # no run was there to log it, or release 2 took it for nobody's
+        elif not entries:  # no run was there to log it, or poul 0.2 took it for nobody's
             reached, retrained, deployed = STAGES.index("deployed"), taken.received, taken.received
         return Life(
             taken=taken,

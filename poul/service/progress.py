@@ -29,7 +29,7 @@ class RunProgress(NamedTuple):
     size: int  # of the log, as far as it is mirrored
     release: int  # the last one that is deployed
     served: int  # the size that it serves
-    deploys: bool | None  # it was once served with --after-release; release 2 did not note that
+    deploys: bool | None  # it was once served with --after-release; poul 0.2 did not note that
     retired: bool
     next_retraining: float
     retraining_seconds: float

@@ -38,7 +38,7 @@ class Receipts:
             database.executemany("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?)", rows)
 
     def take_in_files(self) -> None:
-        """Of a command that finished a request after a crash, or of release 2."""
+        """Of a command that finished a request after a crash, or of poul 0.2."""
         taken = []
         with self._state.changing():
             for path in self._directory.glob("receipt-*.json"):

@@ -1,4 +1,4 @@
-"""From the database of release 2 to today's. Its receipts are files, and are taken in as any others."""
+"""From the database of poul 0.2 to today's. Its receipts are files, and are taken in as any others."""
 
 SET_ASIDE = """
 ALTER TABLE runs RENAME TO old_runs;

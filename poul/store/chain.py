@@ -17,7 +17,7 @@ from poul.support import disk
 
 
 def earlier_origins(state: RunState) -> tuple[str, ...]:
-    """The oldest comes first. Release 2 noted only the last."""
+    """The oldest comes first. poul 0.2 noted only the last."""
     link = state.book.seal.supersedes
     return state.index.secrets.earlier or ((link.origin,) if link else ())
 

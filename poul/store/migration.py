@@ -1,8 +1,8 @@
 """Runs of earlier releases. All that poul knows of their private files is here.
 
-Both releases kept a suppression list where a run now has a register. Release 1 kept it without a checksum,
+Both releases kept a suppression list where a run now has a register. poul 0.1 kept it without a checksum,
 the secrets in a file of their own, the index as a folder of arrays for each roster, and a summary of the log
-in `state`. Release 2 kept its own files beside those, and the two could take turns. So each part is taken
+in `state`. poul 0.2 kept its own files beside those, and the two could take turns. So each part is taken
 from the release that wrote it last.
 """
 
@@ -199,7 +199,7 @@ class OldFiles(PrivateFiles):
             index.declare(numbered=_has_row_numbers(index))
 
     def _read_rows(self, number: int, roster: Roster) -> Bytes | None:
-        """None if release 1 never had this roster."""
+        """None if poul 0.1 never had this roster."""
         folder, columns = (
             self.paths.private / f"roster-{number}",
             {"commitments": as_rows(roster.commitments)},
@@ -244,7 +244,7 @@ def _table(secrets: Secrets) -> bytes:
 
 
 def _has_row_numbers(index: Index) -> bool:
-    """Release 1 did not note whether ids are row numbers, so this looks for some."""
+    """poul 0.1 did not note whether ids are row numbers, so this looks for some."""
     numbers = name_hashes(index.secrets.index_key, "id", [str(number) for number in range(32)])
     return Schema.from_bytes(index.secrets.schema).id is None and any(index.matching("ids", numbers))
 

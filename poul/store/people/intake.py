@@ -249,7 +249,7 @@ class Intake:
         """A known owner keeps their salt. The key that gives new ones theirs is never stored."""
         if self._entropy.seed is None:
             salts = keyed_blocks(self._salt_key, owners).copy()
-        else:  # slower, but a seed must go on giving the run that it gave in release 1
+        else:  # slower, but a seed must go on giving the run that it gave in poul 0.1
             salts = tagged_rows("owner-salt", owners, self._salt_key, using=hash_many)[:, :SALT_BYTES].copy()
         known = self._known["owners"].find(owners)
         salts[known >= 0] = self._index.take("owner_salts", self._remaining[known[known >= 0]])

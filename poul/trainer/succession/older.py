@@ -1,4 +1,4 @@
-"""What a user of release 1 or 2 must have given: the schema's columns, and all that is no default."""
+"""What a user of poul 0.1 or 0.2 must have given: the schema's columns, and all that is no default."""
 
 from typing import Any
 
