@@ -23,17 +23,10 @@ import msgspec
 import numpy as np
 from llvmlite import binding as llvm
 
+from poul.fast.machine_code import MachineCode, linked
 from poul.fast.notices import warn_of_no_cache
 
-# numba's own convention: where the result goes, where an exception goes, and then the words.
-_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
 _LOADING = threading.Lock()
-
-
-class MachineCode(msgspec.Struct):
-    code: bytes
-    entry: str
-    imports: list[str]  # the C functions that it calls
 
 
 class StoredKernel:
@@ -64,7 +57,7 @@ class StoredKernel:
     def _load(self, kinds: Hashable, arguments: tuple[Any, ...]) -> Any:
         with _LOADING:
             if kinds not in self._loaded:
-                self._loaded[kinds] = _linked(_machine_code(self._path, arguments))
+                self._loaded[kinds] = linked(_machine_code(self._path, arguments))
         return self._loaded[kinds]
 
 
@@ -151,17 +144,3 @@ def _sources_digest(folder: Path) -> bytes:
 def _processor() -> tuple[str | None, ...]:
     chosen = (os.environ.get(f"NUMBA_{name}") for name in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX"))
     return llvmlite.__version__, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), *chosen
-
-
-def _linked(compiled: MachineCode) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    if lacking := [name for name in compiled.imports if not llvm.address_of_symbol(name)]:
-        raise OSError(f"this process lacks {', '.join(lacking)}")  # LLVM would end it
-    engine.add_object_file(llvm.ObjectFileRef.from_data(compiled.code))
-    engine.finalize_object()
-    function: Any = _FUNCTION(engine.get_function_address(compiled.entry))
-    function.engine = engine  # which owns the code
-    return function

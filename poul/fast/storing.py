@@ -10,8 +10,8 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from poul.fast.compiling import OPTIONS
+from poul.fast.machine_code import MachineCode
 from poul.fast.notices import announce_compiling
-from poul.fast.stored import MachineCode
 
 types: Any = numba.types
 Function = TypeVar("Function", bound=Callable[..., Any])
