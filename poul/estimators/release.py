@@ -8,7 +8,7 @@ from poul.protocol.errors import InputError
 from poul.protocol.files.evidence import MODEL
 from poul.run import Location, Run
 from poul.serving.loading import ReleasedPredictor
-from poul.store.scratch import Scratch
+from poul.support.scratch import Scratch
 
 
 class Release:

@@ -15,8 +15,8 @@ from poul.planning.estimates import training_rounds, units
 from poul.planning.planner import Comparison, Measured, Planner, Setting, cheapest
 from poul.protocol.errors import InputError
 from poul.run import Run
-from poul.store.scratch import Scratch
 from poul.support.pretrained import open_model
+from poul.support.scratch import Scratch
 from poul.support.tasks import Progress
 from poul.trainer.session import Compute
 

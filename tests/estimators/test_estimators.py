@@ -28,6 +28,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import poul
 from poul import InputError
 from poul.estimators import Classifier, Regressor
+from poul.protocol.log.frames import read_log
 from tests.runs import cli
 from verifier import verify
 
@@ -115,6 +116,24 @@ def test_people_are_declared_as_for_the_command():
     assert (
         model.predict(pd.DataFrame(COLUMNS)).shape == (150,) and verify(model.run_.path).verdict == "accept"
     )
+
+
+@pytest.mark.parametrize(
+    ("computed", "rounded"),
+    [
+        ({"scale_pos_weight": 194 / 17}, {"scale_pos_weight": 11}),
+        ({"class_weight": {0: 211 / 388, 1: 211 / 34}}, {"class_weight": {0: 0.54, 1: 6.2}}),
+        ({"class_weight": {1: 194 / 17}, "model": "linear"}, {"class_weight": {1: 11}, "model": "linear"}),
+    ],
+)
+def test_weights_that_count_the_classes_do_not_reach_the_log(computed, rounded):
+    def sealed(settings):
+        model = Classifier(**settings).fit(NUMBERS, (np.median(LEVEL) < LEVEL).astype(int))
+        return read_log((model.run_.path / "log.bin").read_bytes()).seal.program
+
+    with pytest.warns(poul.PoulWarning, match="rounded to two digits"):
+        assert sealed(computed) == sealed(rounded)
+    assert sealed({"scale_pos_weight": 11.4}) != sealed({"scale_pos_weight": 11})
 
 
 def test_a_temporary_run_ends_with_its_estimator():

@@ -14,6 +14,7 @@ from poul.engine.linear.coefficients import Coefficients
 from poul.engine.linear.program import LinearProgram, Loss, load_program, losses_for
 from poul.engine.linear.recipe import LinearRecipe, check_members
 from poul.engine.model import Model, read_model
+from poul.learners.class_weights import coarse, rounding_warnings
 from poul.learners.family import LearnerFamily, ModelChoice, SealedProgram
 from poul.learners.linear.names import named_coefficients
 from poul.learners.linear.settings import SETTINGS
@@ -67,7 +68,7 @@ class LinearFamily(LearnerFamily):
             "loss": loss,
             "penalty": settings["lambda_l2"],
             "iterations": settings["max_iter"],
-            "class_weights": choice.weights_by_class(records) or (),
+            "class_weights": tuple(map(coarse, choice.weights_by_class(records) or ())),
         }
         with as_input_error({"penalty": "lambda_l2", "iterations": "max_iter"}):
             stored = wire.encode(msgspec.convert(fields, LinearProgram))
@@ -87,7 +88,8 @@ class LinearFamily(LearnerFamily):
         return 3
 
     def model_warnings(self, choice: ModelChoice, records: Records, program: bytes, plan: Plan) -> list[str]:
-        return [warning for warning in records.warnings if not warning.startswith(OVERFLOW)]
+        weights = choice.weights_by_class(records) or ()
+        return [own for own in records.warnings if not own.startswith(OVERFLOW)] + rounding_warnings(weights)
 
     def release_warnings(self, recipe: Recipe, run: Path, sample: Callable[[int], Bytes]) -> list[str]:
         return [] if all(shard["converged"][0] for shard in read_model(run).shards.values()) else [UNSETTLED]

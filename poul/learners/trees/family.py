@@ -14,6 +14,7 @@ from poul.engine.trees.program import most_rounds
 from poul.engine.trees.recipe import TreeRecipe, require_processor
 from poul.engine.trees.v2.learner import COUNTED_BINS, SecondTreeRecipe
 from poul.engine.trees.v2.losses import read_targets
+from poul.learners.class_weights import rounding_warnings
 from poul.learners.family import Footprint, LearnerFamily, ModelChoice, Predictor, SealedProgram
 from poul.learners.settings import as_input_error
 from poul.learners.trees.forests import column_gains
@@ -22,6 +23,7 @@ from poul.learners.trees.settings import (
     SHARED_DEFAULTS,
     make_tree_plan,
     make_tree_program,
+    positive_weight,
     with_calibration,
 )
 from poul.learners.trees.vocabulary import TOLERATED
@@ -90,7 +92,8 @@ class TreeFamily(LearnerFamily):
         return 3
 
     def model_warnings(self, choice: ModelChoice, records: Records, program: bytes, plan: Plan) -> list[str]:
-        return [warning for warning in records.warnings if not warning.startswith(OVERFLOW)]
+        weights = [*(choice.weights_by_class(records) or ()), positive_weight(choice.settings)]
+        return [own for own in records.warnings if not own.startswith(OVERFLOW)] + rounding_warnings(weights)
 
     def slices_to_compare(self, plan: Plan) -> Sequence[int]:
         return [slices for slices in (1, 2, 5) if slices <= plan.epochs]

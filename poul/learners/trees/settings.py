@@ -8,6 +8,7 @@ import msgspec
 from poul.engine.network.tables import ARITHMETICS
 from poul.engine.trees.program import Boosting
 from poul.engine.trees.v2.program import Objective, TunedProgram
+from poul.learners.class_weights import coarse
 from poul.learners.settings import (
     Declared,
     as_input_error,
@@ -154,10 +155,15 @@ def make_tree_program(
     fields["metric"] = vocabulary.metric_for(watched, objective, layout)
     plain = TunedProgram(layout, _boosting(own))
     fields["monotone_constraints"] = _directions(own.get("monotone_constraints"), plain, names)
-    fields["class_weights"] = _class_weights(class_weights, own["scale_pos_weight"], plain)
+    weights = [coarse(weight) for weight in class_weights] or ()
+    fields["class_weights"] = _class_weights(weights, coarse(own["scale_pos_weight"]), plain)
     changed = {name: value for name, value in fields.items() if value != getattr(plain, name)}
     with as_input_error():
         return msgspec.convert(msgspec.to_builtins(plain) | changed, TunedProgram)
+
+
+def positive_weight(settings: Mapping[str, Any]) -> float:
+    return float(_own(settings)["scale_pos_weight"])
 
 
 def _class_weights(weights: Sequence[float], positive: float, program: TunedProgram) -> Sequence[float]:

@@ -19,10 +19,10 @@ from poul.store.people.names import Similar, check_similar
 from poul.store.register.directory import holds_run
 from poul.store.register.enrolment import Enrolment
 from poul.store.register.people import People
-from poul.store.scratch import erase_abandoned
 from poul.store.state import RunState
 from poul.store.writer import Access, Writer
 from poul.support.deadlines import today
+from poul.support.scratch import erase_abandoned
 from poul.trainer.operations.leftovers import leftover_warnings
 from poul.trainer.outcome import Attempt, Match, Outcome, attempting, current_outcome, outcome
 from poul.trainer.people.entries import Logged

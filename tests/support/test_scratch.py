@@ -6,12 +6,12 @@ import tempfile
 
 import pytest
 
-from poul.store.scratch import Scratch
+from poul.support.scratch import Scratch
 from tests.orders import forget, record_orders
 
 KILLED = """
 import os
-from poul.store.scratch import Scratch
+from poul.support.scratch import Scratch
 scratch = Scratch()
 (scratch.path / "records").write_text("ann")
 os._exit(0)
