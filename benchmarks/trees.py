@@ -82,6 +82,7 @@ def run(*command, threads):
 
 def commands(options):
     """Whole processes, against a script that reads the file and fits LightGBM."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling pandas at each start would flatter poul
     for name in options.tables or TIMED:
         table, results = load(name, options), {}
         with tempfile.TemporaryDirectory() as scratch:
