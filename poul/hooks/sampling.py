@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from poul.data.people import RecordMetadata
 from poul.engine.learner import Array
 from poul.hooks.loop.owed import Loop
 from poul.protocol.errors import InputError
-from poul.protocol.hashing import Bytes
+from poul.protocol.hashing import Bytes, tagged_rows
 
 REMEDY = "remove it, since the run draws by {}, or seal a new run with it as weights="
 OTHER_ITEMS = "its items are not the run's records"
@@ -87,4 +86,4 @@ def _unsealed(records: Records, weights: Array, sealed: Iterable[Bytes]) -> str 
 
 
 def _keys(rows: Bytes) -> Iterator[bytes]:
-    return (blake2b(row.tobytes(), digest_size=16).digest() for row in rows)
+    return map(bytes, tagged_rows("sampler-row", rows))
