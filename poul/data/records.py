@@ -68,6 +68,10 @@ class Records:
     def rows(self) -> Bytes:
         return np.concatenate([chunk.rows for chunk in self.chunks()])
 
+    def column(self, name: str) -> NDArray[Any]:
+        """One field of every record."""
+        return np.concatenate([self.layout.split(chunk.rows)[name] for chunk in self.chunks()])
+
     def digest(self) -> bytes:
         """A hash of the parsed content, whatever the file's format, spelling and order of columns."""
         digest = ContentDigest(self.schema)

@@ -54,7 +54,7 @@ def record_classes(records: Records) -> Array | None:
     """Those by which a balanced plan would draw, if the targets are classes and not amounts."""
     if (field := class_field(records.layout)) is None:
         return None
-    values = np.concatenate([records.layout.split(chunk.rows)[field.name] for chunk in records.chunks()])
+    values = records.column(field.name)
     is_amount = values.dtype.kind == "f" and records.layout.task == "custom"
     return None if is_amount and not np.isin(values, (0, 1)).all() else as_classes(values)
 

@@ -44,7 +44,7 @@ def refuse_weights_by_count(records: Records, plan: Plan, given: Sequence[float]
     if given is not None and any(_follows(np.array(given, float), own) for own in _counts(records)):
         _refuse(IN_THE_LOG, records, plan)
     if (field := records.layout.field_of("weight")) and (classes := record_classes(records)) is not None:
-        weights = np.concatenate([records.layout.split(c.rows)[field.name] for c in records.chunks()])
+        weights = records.column(field.name)
         if (by_class := class_weights_of(classes, weights)) and follows_counts(*by_class, records.count):
             _refuse(IN_THE_RECORDS, records, plan)
 
