@@ -59,6 +59,7 @@ class Access:
 @contextmanager
 def locked(paths: Paths, only_looks: bool = False) -> Iterator[None]:
     """Another command waits for one that `only_looks`, and is refused while any other is at work."""
+    _require_in_place(paths)
     lock = filelock.FileLock(paths.lock, timeout=0, thread_local=False)
     with filelock.FileLock(paths.look_lock, poll_interval=POLL_SECONDS) as turn:
         _acquire(lock, paths)
@@ -68,6 +69,12 @@ def locked(paths: Paths, only_looks: bool = False) -> Iterator[None]:
             yield
         finally:
             lock.release()
+
+
+def _require_in_place(paths: Paths) -> None:
+    """A lock makes its directories, which would stand in the way of a run that is moved back."""
+    if not paths.private.is_dir():
+        require_run(paths)
 
 
 def _acquire(lock: filelock.BaseFileLock, paths: Paths) -> None:
@@ -165,6 +172,7 @@ class Writer:
     @contextmanager
     def appending(self) -> Iterator[None]:
         """Inside this, the state is current, and nobody else appends to the log or to the register."""
+        _require_in_place(self.paths)
         outermost = not self._lock.is_locked
         with self.enrolment.locked(), self._lock:
             if outermost:
